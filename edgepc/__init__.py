@@ -1,0 +1,1 @@
+"""Probabilistic circuits that train on a workstation and keep learning on the robot."""

@@ -1,0 +1,130 @@
+"""Deciding, from training rows, what each feature is and how to scale it."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgepc_device.circuit import LARGEST_LEARNED, Family, Floats, Inputs
+from edgepc_device.schema import Feature, NotANumberError, Schema, as_matrix
+from edgepc_device.validation import MAX_VALUES
+from edgepc_device.vocabulary import Vocabulary, Word, as_word, is_missing, spelling
+
+
+def distinct_words(values: Iterable[object]) -> tuple[Word, ...]:
+    """The labels or categories among some values, sorted, each in the type in which it came first."""
+    words: dict[str, Word] = {}
+    for value in dict.fromkeys(values):
+        if not is_missing(value):
+            words.setdefault(spelling(value), as_word(value))
+    return tuple(sorted(words.values(), key=lambda word: (isinstance(word, str), word)))
+
+
+def describe(X: Any, leaves: str) -> tuple[Schema, NDArray[Any]]:
+    """The schema of a training table, and its encoded rows. A matrix of numbers is not copied."""
+    frame = hasattr(X, "columns")
+    if frame:
+        names = [str(name).strip() for name in X.columns]
+        if len(set(names)) < len(names):
+            twice = next(name for name in names if names.count(name) > 1)
+            raise ValueError(f"more than one column is called {twice!r}")
+        columns = [np.asarray(X[name]) for name in X.columns]
+        declared = [str(X[name].dtype).lower().startswith("categor") for name in X.columns]
+    else:
+        X = as_matrix(X)
+        names, columns, declared = [f"x{i}" for i in range(X.shape[1])], list(X.T), [False] * X.shape[1]
+    features = [_feature(*column, leaves) for column in zip(names, columns, declared, strict=True)]
+    # Counts share one range, as pixels do: most of them never reach it in a given sample.
+    trials = max((feature.trials for feature in features), default=0)
+    features = [Feature(f.name, f.family, trials) if f.family == Family.COUNT else f for f in features]
+    schema = Schema(features, named=frame)
+    rows = X if not frame and X.dtype.kind in "fiu" and schema.takes_indices else schema.encode(X)
+    schema.check(rows)
+    return schema, rows
+
+
+def _feature(name: str, column: NDArray[Any], declared_category: bool, leaves: str) -> Feature:
+    if column.dtype.kind in "mMc":
+        raise ValueError(f"feature {name!r} has type {column.dtype}: drop it, or turn it into real numbers")
+    if declared_category:
+        return _category(name, column.tolist())
+    if column.dtype.kind not in "fiub":
+        cells = [(row, value) for row, value in enumerate(column.tolist()) if not is_missing(value)]
+        words = [(row, value) for row, value in cells if not _is_number(value)]
+        if words and 2 * len(words) >= len(cells):
+            return _category(name, [value for _, value in cells])
+        if words:
+            raise NotANumberError(
+                f"row {words[0][0]}, feature {name!r}: {words[0][1]!r:.60} is among numbers. Each cell of "
+                "the argument must be a string in a text feature, and a number in a numeric one."
+            )
+        column = Feature(name).encode_column(column)
+    if leaves == "bernoulli":
+        return Feature(name, Family.COUNT, trials=1)
+    seen = column[np.isfinite(column)]
+    if leaves == "binomial":
+        return Feature(
+            name, Family.COUNT, trials=int(np.clip(np.ceil(float(seen.max(initial=0))), 1, MAX_VALUES - 1))
+        )
+    if leaves == "categorical":
+        return _category(name, np.unique(seen).tolist() or [0])
+    flag = column.dtype.kind == "b" or (
+        leaves == "auto" and 0 < (seen == 1).sum() == (seen != 0).sum() < len(seen)
+    )
+    return Feature(name, Family.CATEGORY, categories=(0, 1)) if flag else Feature(name)
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+
+
+def _category(name: str, values: list[object]) -> Feature:
+    try:
+        words = distinct_words(values)
+    except (TypeError, ValueError) as error:
+        raise NotANumberError(f"feature {name!r}: {error}") from None
+    if len(words) > MAX_VALUES:
+        raise ValueError(
+            f"feature {name!r} has {len(words)} different values, and a category may have {MAX_VALUES}. "
+            "If it is an id or a time, leave it out."
+        )
+    flag = all(isinstance(word, bool) for word in words)
+    return Feature(name, Family.CATEGORY, categories=(0, 1) if flag else Vocabulary(words).words)
+
+
+def fit_inputs(schema: Schema, rows: NDArray[Any], *, warp: bool, shared_scale: bool = False) -> Inputs:
+    """Standardise the real features, each by its own spread or, as pixels want, all by one."""
+    family = np.array([feature.family for feature in schema.features], np.int8)
+    real = family == Family.REAL
+    centre, scale = np.zeros(len(schema)), np.ones(len(schema))
+    for index in np.flatnonzero(real):
+        centre[index], scale[index] = _centre_and_spread(rows[:, index].astype(np.float64))
+    varying = real & (scale > 0)
+    if shared_scale and varying.any():
+        scale[real] = np.sqrt(np.mean(scale[varying] ** 2))
+    constant = scale == 0
+    scale[constant] = np.where(centre[constant] == 0, 1, np.abs(centre[constant]))
+    return Inputs(family, np.array([f.size for f in schema.features], np.int32), centre, scale, real & warp)
+
+
+def _centre_and_spread(column: Floats) -> tuple[float, float]:
+    seen = column[~np.isnan(column)]
+    if len(seen) >= 10:  # Leave glitches out: one value of 1e12 would flatten all the others.
+        low, high = np.quantile(seen, 0.01, method="higher"), np.quantile(seen, 0.99, method="lower")
+        if high > low:
+            seen = seen[np.abs(seen - (low + high) / 2) < 100 * (high - low)]
+    if len(seen) == 0 or seen.min() == seen.max():
+        return float(seen[0]) if len(seen) else 0.0, 0.0
+    return float(seen.mean()), float(seen.std())
+
+
+def learnable(inputs: Inputs, rows: NDArray[Any]) -> Floats:
+    """Encoded rows as the values to train on: transformed, with glitches and unknown categories missing."""
+    values = inputs.transform(rows)
+    limit = np.where(inputs.warp, np.arcsinh(LARGEST_LEARNED), LARGEST_LEARNED)
+    values[np.where(inputs.family == Family.REAL, np.abs(values) > limit, values >= inputs.size)] = np.nan
+    return values

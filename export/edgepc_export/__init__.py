@@ -1,0 +1,1 @@
+"""Turns a model into an ONNX graph, and writes the bundle."""
