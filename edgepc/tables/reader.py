@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 from os import PathLike
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 import pandas as pd
@@ -42,6 +43,11 @@ _OTHER_SUFFIXES = (
     ".zst",
 )
 _PLAIN = Dialect()
+# What the file system, zipfile, NumPy and Arrow raise for a damaged file.
+_UNREADABLE = (
+    *(ValueError, OSError, EOFError, RuntimeError, MemoryError),
+    *(zipfile.BadZipFile, zlib.error, TokenError, pa.ArrowException),
+)
 
 File = str | PathLike[str]
 
@@ -90,7 +96,7 @@ class _Table:
                 self._extend(path, batch, positions, _PLAIN if typed else dialect)
         except TableError:
             raise
-        except (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error, pa.ArrowException) as error:
+        except _UNREADABLE as error:
             raise TableError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}") from None
         if self.rows == before:
             raise TableError(f"{path} has no rows")
