@@ -1,0 +1,1 @@
+"""The numba kernels. They check no bounds: `Engine` hands them validated models only."""

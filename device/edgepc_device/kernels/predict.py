@@ -1,0 +1,154 @@
+"""From the roots of all branches to a model's answers, and the running score of those answers."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import types
+
+from edgepc_device.kernels import layout as L
+from edgepc_device.kernels.evaluate import evaluate_branch, read_row
+from edgepc_device.kernels.jit import inline, inner, kernel
+from edgepc_device.kernels.layout import Memory, Pointer
+from edgepc_device.kernels.simd import at, start
+
+# What `predict` writes for a row. Flags: probabilities or log p(x, y) come first, and log p(x) last.
+PROBA, LOG_JOINT, LOG_PROB = 1, 2, 4
+FACTORY_GIVEN = 8  # On entry, the output holds the factory branch's log-likelihoods.
+
+SCORE_WINDOW = 500  # rows: the running accuracies decay by 1 / SCORE_WINDOW a row
+# The log-odds of trust move by this step when all branches are certain and right, and the factory wrong.
+TRUST_STEP = 0.5
+TRUST_LIMIT = 0.98
+
+
+@inline
+def _add_logs(a: float, b: float) -> float:
+    high, low = max(a, b), min(a, b)
+    return high + math.log1p(math.exp(low - high)) if low > high - 40 else high
+
+
+@inner
+def evaluate_row(m: Memory, row: Pointer, factory_given: bool, factory_wanted: bool) -> bool:
+    """Fill JOINT and FACTORY with a row's log-likelihood in each class. False if the row is invalid."""
+    joint, factory = at(m.doubles, m.ints[L.JOINT]), at(m.doubles, m.ints[L.FACTORY])
+    for label in range(m.ints[L.CLASSES]):
+        joint[label] = -np.inf
+    planes = -1
+    for index in range(m.ints[L.BRANCH_COUNT]):
+        branch = L.branch_at(m, index)
+        if not branch[L.ACTIVE] and not (index == 0 and factory_wanted):
+            continue
+        if branch[L.PLANES] != planes and not read_row(m, branch, row):
+            return False
+        planes, given = branch[L.PLANES], index == 0 and factory_given
+        if not given:
+            evaluate_branch(m, branch)
+        roots, weights = at(m.ints, branch[L.ROOTS]), at(m.doubles, branch[L.LOG_WEIGHTS])
+        jacobian = m.doubles[branch[L.SCALING] + L.JACOBIAN]
+        for label in range(m.ints[L.CLASSES]):
+            value = -np.inf
+            if roots[label] >= 0:
+                value = factory[label] if given else m.singles[roots[label]] + jacobian
+            if index == 0:
+                factory[label] = value
+            joint[label] = _add_logs(joint[label], value + weights[label])
+    return True
+
+
+@inner
+def _posterior(m: Memory, likelihoods: Pointer, out: Pointer) -> None:
+    prior, classes = at(m.doubles, m.ints[L.LOG_PRIOR]), m.ints[L.CLASSES]
+    peak, mass = -np.inf, 0.0
+    for label in range(classes):
+        out[label] = likelihoods[label] / m.doubles[L.TEMPERATURE] + prior[label]
+        peak = max(peak, out[label])
+    for label in range(classes):
+        out[label] = math.exp(out[label] - peak)
+        mass += out[label]
+    for label in range(classes):
+        out[label] /= mass
+
+
+@inner
+def _blend(m: Memory, out: Pointer) -> None:
+    """Mix the factory's probabilities into those of all branches. Classes that it lacks keep their share."""
+    factory, roots = at(m.doubles, m.ints[L.FACTORY]), at(m.ints, L.branch_at(m, 0)[L.ROOTS])
+    _posterior(m, factory, factory)
+    trust, known = m.doubles[L.TRUST], 0.0
+    for label in range(m.ints[L.CLASSES]):
+        known += out[label] if roots[label] >= 0 else 0.0
+    for label in range(m.ints[L.CLASSES]):
+        if roots[label] >= 0:
+            out[label] = trust * out[label] + (1 - trust) * known * factory[label]
+
+
+@inline
+def _best(values: Pointer, count: int) -> int:
+    best = 0
+    for index in range(1, count):
+        if values[index] > values[best]:
+            best = index
+    return best
+
+
+@inner
+def score_row(m: Memory, label: int, move_trust: bool) -> None:
+    """Count whether the row just evaluated was classified correctly, and trust whoever did better."""
+    proba, factory = at(m.doubles, m.ints[L.PROBA]), at(m.doubles, m.ints[L.FACTORY])
+    _posterior(m, at(m.doubles, m.ints[L.JOINT]), proba)
+    mixed, state, kept = proba[label], m.doubles, 1 - 1 / SCORE_WINDOW
+    _blend(m, proba)
+    state[L.SCORED] = kept * state[L.SCORED] + 1
+    state[L.FACTORY_HITS] = kept * state[L.FACTORY_HITS] + (_best(factory, m.ints[L.CLASSES]) == label)
+    state[L.ADAPTED_HITS] = kept * state[L.ADAPTED_HITS] + (_best(proba, m.ints[L.CLASSES]) == label)
+    if move_trust and m.ints[L.branch_at(m, 0)[L.ROOTS] + label] >= 0:
+        raised = state[L.TRUST] * math.exp(TRUST_STEP * (mixed - factory[label]))
+        state[L.TRUST] = min(max(raised / (raised + 1 - state[L.TRUST]), 1 - TRUST_LIMIT), TRUST_LIMIT)
+
+
+@inline
+def answer(m: Memory, wanted: int, blended: bool, out: Pointer) -> None:
+    """Write the answers for the log-likelihoods in JOINT and FACTORY."""
+    joint, prior, classes = (
+        at(m.doubles, m.ints[L.JOINT]),
+        at(m.doubles, m.ints[L.LOG_PRIOR]),
+        m.ints[L.CLASSES],
+    )
+    if wanted & PROBA:
+        _posterior(m, joint, out)
+        if blended:
+            _blend(m, out)
+    if wanted & LOG_JOINT:
+        for label in range(classes):
+            out[label] = joint[label] + prior[label]
+    if wanted & LOG_PROB:
+        result = -np.inf
+        for label in range(classes):
+            result = _add_logs(result, joint[label] + prior[label])
+        out[classes if wanted & (PROBA | LOG_JOINT) else 0] = result
+
+
+@kernel(types.boolean(*L.BUFFERS, L.ROWS, types.float64[:, ::1], types.intp))
+def predict(ints: Any, singles: Any, doubles: Any, rows: Any, out: Any, wanted: int) -> bool:
+    """Answer for each row. False if one is invalid."""
+    m = L.memory(ints, singles, doubles)
+    given, blended = wanted & FACTORY_GIVEN != 0, m.ints[L.BRANCH_COUNT] > 1 and m.doubles[L.TRUST] < 1
+    for index in range(len(rows)):
+        result = at(start(out), index * out.shape[1])
+        if given:
+            for label in range(m.ints[L.CLASSES]):
+                m.doubles[m.ints[L.FACTORY] + label] = result[label]
+        if not evaluate_row(m, at(start(rows), index * rows.shape[1]), given, blended):
+            return False
+        answer(m, wanted, blended, result)
+    return True
+
+
+@kernel(types.void(*L.BUFFERS, L.ROWS, types.intp[::1]))
+def score(ints: Any, singles: Any, doubles: Any, rows: Any, labels: Any) -> None:
+    """Add valid rows to the running accuracies, for a rule that learns outside these kernels."""
+    m = L.memory(ints, singles, doubles)
+    for index in range(len(rows)):
+        evaluate_row(m, at(start(rows), index * rows.shape[1]), np.bool_(False), np.bool_(True))
+        score_row(m, labels[index], np.bool_(False))
