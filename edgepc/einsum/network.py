@@ -8,14 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad, threshold
+from torch.nn.functional import pad
 
 from edgepc.einsum.layers import LEAVES, Layer, Leaves, Smoothing, Sums
 from edgepc.einsum.layout import Layout
 from edgepc_device.circuit import Inputs
 
-# A leaf unit this far below its block's best, in nats, counts as 0: denormal numbers are slow on many CPUs.
-NEGLIGIBLE = 36.0
+# These count as 0, since their products would be denormal numbers, which are many times slower on a CPU.
+NEGLIGIBLE_NATS = 30.0  # how far a leaf unit is below the best of its block
+NEGLIGIBLE_FLOW = 1e-10
 
 
 @dataclass
@@ -94,8 +95,8 @@ class Network:
     def _einsums_up(self, logs: Tensor, kept: list[tuple[Tensor, Tensor]]) -> Tensor:
         """Between layers, values stay linear, divided by the largest of their block."""
         trees, peak = self.shape.trees, logs.amax(1, keepdim=True)
-        values = logs.sub_(peak).clamp_(min=-NEGLIGIBLE - 1).exp_()
-        threshold(values, math.exp(-NEGLIGIBLE), 0, inplace=True)
+        values = logs.sub_(peak).clamp_(min=-NEGLIGIBLE_NATS - 1).exp_()
+        values = values.hardshrink(math.exp(-NEGLIGIBLE_NATS))
         log_peaks = [peak]
         for level, layer in zip(self.shape.levels, self.einsums, strict=True):
             split, regions = level.split * trees, level.regions * trees
@@ -115,11 +116,12 @@ class Network:
         flows = flows.transpose(1, 2).flatten(0, 1)
         units = self.shape.units
         for layer, (products, sums) in zip(self.einsums[::-1], trace.einsums[::-1], strict=True):
-            ratio = flows[: len(sums)] / sums
+            ratio = flows[: len(sums)].hardshrink(NEGLIGIBLE_FLOW).div_(sums)
             torch.bmm(ratio, products.mT, out=counts[layer]).mul_(layer.weights)
             pairs = torch.bmm(layer.weights.mT, ratio).mul_(products).unflatten(1, (units, units))
             unsplit = [flows[len(sums) :]] if len(flows) > len(sums) else []
             flows = torch.cat([pairs.sum(2), *unsplit, pairs.sum(1)])
+        flows = flows.hardshrink(NEGLIGIBLE_FLOW)
         for leaves, encoded in zip(self.leaves, trace.encoded, strict=True):
             leaves.count(encoded, flows, counts[leaves])
 
