@@ -1,0 +1,1 @@
+"""Structure learning on trees of width-1 blocks: LearnSPN, and its incremental form."""

@@ -1,0 +1,185 @@
+"""Adding rows to a tree's statistics: to one leaf, or along the flows of the whole circuit."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numba import types
+from numpy.typing import NDArray
+
+from edgepc_device.circuit import TINY, Circuit, Floats, Ints, Kind
+from edgepc_device.engine import Engine
+from edgepc_device.kernels import layout as L
+from edgepc_device.kernels.evaluate import evaluate_branch, read_row
+from edgepc_device.kernels.jit import inner, kernel
+from edgepc_device.kernels.simd import at, start
+
+# A child with less than this share of a row leaves it to its siblings, which spares most of the work.
+LEAST_SHARE = 1e-3
+ROWS_AT_ONCE = 64
+
+
+@kernel(types.void(*L.BUFFERS, L.ROWS, types.float32[:, ::1]))
+def _evaluate(ints: Any, singles: Any, doubles: Any, rows: Any, out: Any) -> None:
+    m = L.memory(ints, singles, doubles)
+    branch = L.branch_at(m, m.ints[L.BRANCH_COUNT] - 1)
+    units = at(m.singles, m.ints[branch[L.FIRST_BLOCK] + L.UNITS])
+    for row in range(len(rows)):
+        read_row(m, branch, at(start(rows), row * rows.shape[1]))
+        evaluate_branch(m, branch)
+        for block in range(out.shape[1]):
+            out[row, block] = units[block]
+
+
+def block_values(engine: Engine, rows: Floats) -> NDArray[np.float32]:
+    """(rows, blocks): the log-values of valid rows in the last branch, whose blocks have width 1."""
+    out = np.empty((len(rows), len(engine.model.branches[-1].circuit)), np.float32)
+    _evaluate(*engine.buffers, rows, out)
+    return out
+
+
+@inner
+def _condition(row: Floats, scope: Ints, guide: Floats, prior: Floats) -> tuple[Floats, Floats]:
+    """The mean and covariance of a multivariate leaf's features, given those that the row has."""
+    size, count = len(scope), guide[0] + TINY
+    mean, covariance, cell = np.empty(size), np.empty((size, size)), 0
+    for a in range(size):
+        mean[a] = guide[1 + a] / count
+        for b in range(a + 1):
+            scatter = guide[1 + size + cell] - count * mean[a] * mean[b]
+            covariance[a, b] = covariance[b, a] = (scatter + prior[0] * prior[3 + cell]) / (count + prior[0])
+            cell += 1
+        covariance[a, a] += prior[1]
+    for given in range(size):
+        if not math.isnan(row[scope[given]]):
+            line, surprise = covariance[given].copy(), row[scope[given]] - mean[given]
+            for a in range(size):
+                slope = line[a] / line[given]
+                mean[a] += slope * surprise
+                for b in range(size):
+                    covariance[a, b] -= slope * line[b]
+    return mean, covariance
+
+
+@inner
+def _add_multivariate(
+    row: Floats, weight: float, scope: Ints, guide: Floats, prior: Floats, stats: Floats
+) -> None:
+    size, complete = len(scope), True
+    mean = np.empty(size)
+    for a in range(size):
+        mean[a] = row[scope[a]]
+        complete &= not math.isnan(mean[a])
+    if not complete:
+        mean, covariance = _condition(row, scope, guide, prior)
+        for a in range(size):
+            for b in range(a + 1):
+                stats[1 + size + a * (a + 1) // 2 + b] += weight * covariance[a, b]
+    stats[0] += weight
+    for a in range(size):
+        stats[1 + a] += weight * mean[a]
+        for b in range(a + 1):
+            stats[1 + size + a * (a + 1) // 2 + b] += weight * mean[a] * mean[b]
+
+
+@inner
+def _add_factorised(row: Floats, weight: float, kind: int, scope: Ints, size: Ints, stats: Floats) -> None:
+    cell = 0
+    for feature in scope:
+        value = row[feature]
+        if kind == Kind.CATEGORICAL:
+            if not math.isnan(value):
+                stats[cell + int(value)] += weight
+            cell += size[feature]
+        else:
+            if not math.isnan(value):
+                stats[cell] += weight
+                stats[cell + 1] += weight * value
+                if kind == Kind.GAUSSIAN:
+                    stats[cell + 2] += weight * value * value
+            cell += 3 if kind == Kind.GAUSSIAN else 2
+
+
+@kernel("void(f8[:, ::1], i8[::1], f8[::1], i8, i8[::1], i8[::1], f8[::1], f8[::1], f8[::1])")
+def add_rows(
+    values: Floats,
+    rows: Ints,
+    weights: Floats,
+    kind: int,
+    scope: Ints,
+    size: Ints,
+    guide: Floats,
+    prior: Floats,
+    stats: Floats,
+) -> None:
+    """Add some weighted rows to a leaf's `stats`.
+
+    A multivariate leaf completes a row from the `guide` statistics and its packed `prior`.
+    """
+    for index, row in enumerate(rows):
+        if kind == Kind.MULTIVARIATE:
+            _add_multivariate(values[row], weights[index], scope, guide, prior, stats)
+        else:
+            _add_factorised(values[row], weights[index], kind, scope, size, stats)
+
+
+@kernel("void(f8[:, ::1], f4[:, ::1], i8[:, ::1], i8[::1], i8[::1], f8[::1], f8[::1], f8, f8[::1])")
+def _descend(
+    values: Floats,
+    scores: Floats,
+    blocks: Ints,
+    links: Ints,
+    size: Ints,
+    priors: Floats,
+    old: Floats,
+    temperature: float,
+    new: Floats,
+) -> None:
+    """`blocks` holds each one's kind, first and last link, first and last statistic, and prior."""
+    pending, flows, shares = np.empty(len(blocks), np.int64), np.empty(len(blocks)), np.empty(len(blocks))
+    for row in range(len(values)):
+        pending[0], flows[0], top = len(blocks) - 1, 1.0, 1
+        while top:
+            top -= 1
+            block, flow = blocks[pending[top]], flows[top]
+            kind, own, first, last = block[0], links[block[1] : block[2]], block[3], block[4]
+            if kind == Kind.MULTIVARIATE:
+                _add_multivariate(
+                    values[row], flow, own, old[first:last], priors[block[5] :], new[first:last]
+                )
+            elif kind < Kind.PRODUCT:
+                _add_factorised(values[row], flow, kind, own, size, new[first:last])
+            elif kind == Kind.PRODUCT:
+                for child in own:
+                    pending[top], flows[top], top = child, flow, top + 1
+            else:
+                peak, mass = -np.inf, 0.0
+                for edge, child in enumerate(own):
+                    shares[edge] = (scores[row, child] + math.log(old[first + edge] + TINY)) / temperature
+                    peak = max(peak, shares[edge])
+                for edge in range(len(own)):
+                    kept = shares[edge] - peak > math.log(LEAST_SHARE)
+                    shares[edge] = math.exp(shares[edge] - peak) if kept else 0.0
+                    mass += shares[edge]
+                for edge, child in enumerate(own):
+                    if shares[edge] > 0:
+                        new[first + edge] += flow * shares[edge] / mass
+                        pending[top], flows[top], top = child, flow * shares[edge] / mass, top + 1
+
+
+def expected_stats(engine: Engine, rows: Floats, values: Floats, temperature: float) -> Floats:
+    """EM's step for a model that is one tree: the statistics of rows, each spread along its flows.
+
+    A temperature above 1 evens the flows out, which shrinks a sum's children towards each other.
+    """
+    circuit: Circuit = engine.model.factory.circuit
+    links, stats = circuit.link_start, circuit.stat_start
+    blocks = np.column_stack(
+        [circuit.kind, links[:-1], links[1:], stats[:-1], stats[1:], circuit.prior_start]
+    )
+    tree = blocks, circuit.links.astype(np.int64), circuit.inputs.size.astype(np.int64), circuit.priors
+    new = np.zeros_like(circuit.stats)
+    for first in range(0, len(rows), ROWS_AT_ONCE):
+        part = slice(first, first + ROWS_AT_ONCE)
+        _descend(values[part], block_values(engine, rows[part]), *tree, circuit.stats, temperature, new)
+    return new

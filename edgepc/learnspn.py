@@ -1,0 +1,194 @@
+"""`structure="learnspn"`: a tree for each class, with settings chosen on held-out training rows."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgepc.features import fit_inputs, learnable
+from edgepc.settings import Settings
+from edgepc_device.circuit import Circuit, Family, Floats, Inputs, Ints, Kind
+from edgepc_device.engine import Engine
+from edgepc_device.learnspn.build import Builder
+from edgepc_device.learnspn.kernels.flows import expected_stats
+from edgepc_device.learnspn.leaves import Leaves, real_moments
+from edgepc_device.learnspn.tree import Node, pack, unpack, walk
+from edgepc_device.model import Model
+from edgepc_device.schema import Schema
+from edgepc_device.vocabulary import Vocabulary
+
+HELD_OUT_SHARE = 0.15
+MOST_HELD_OUT = 2000
+LEAST_HELD_OUT = 10
+MOST_EPOCHS = 8
+# A held-out row counts as at most this much better or worse under one choice than under another.
+LARGEST_SAY = 25.0
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Everything that held-out rows decide. The defaults are where the search starts."""
+
+    evidence: float = 5.0
+    least_rows: int = 50
+    warp: bool = False
+    smoothing: float = 0.1
+    strength: float = 3.0
+    dof: float = 0.0
+    temperature: float = 1.0
+    epochs: int = 0
+
+
+LADDERS: dict[str, Sequence[Any]] = {
+    "evidence": (0.2, 2.0, 5.0, 12.0, 30.0),
+    "least_rows": (12, 25, 50, 100, 200, 400, 800, 1600),
+    "warp": (False, True),
+    "smoothing": (0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0),
+    "strength": (0.3, 1.0, 3.0, 10.0, 30.0, 100.0),
+    "dof": (6.0, 20.0, 0.0),
+    "temperature": (1.0, 1.3, 1.7, 2.2),
+}
+
+
+def fit_learnspn(schema: Schema, rows: NDArray[Any], labels: Ints, settings: Settings) -> Circuit:
+    """A circuit with one root for each label 0, 1, and so on."""
+    rng = np.random.default_rng(settings.random_state)
+    rows, seed = np.ascontiguousarray(rows, np.float64), int(rng.integers(2**32))
+    joint = settings.leaves != "gaussian"
+    held = _hold_out(labels, rng)
+    choice = Choice()
+    if held.sum() >= LEAST_HELD_OUT:
+        trial = _Training(schema, rows[~held], labels[~held], joint, seed)
+        choice = _choose(trial, rows[held], labels[held], free_form=settings.leaves == "auto")
+    training = _Training(schema, rows, labels, joint, seed)
+    circuits = training.circuits(choice)
+    return pack(circuits[0].inputs, [root for circuit in circuits for root in unpack(circuit)])
+
+
+def _hold_out(labels: Ints, rng: np.random.Generator) -> NDArray[np.bool_]:
+    """The same share of every class, which leaves each at least one row."""
+    share, held = min(HELD_OUT_SHARE, MOST_HELD_OUT / len(labels)), np.zeros(len(labels), bool)
+    for label in range(labels.max() + 1):
+        members = np.flatnonzero(labels == label)
+        held[rng.choice(members, int(share * len(members)), replace=False)] = True
+    return held
+
+
+def _choose(training: _Training, rows: Floats, labels: Ints, free_form: bool) -> Choice:
+    @cache
+    def scores(choice: Choice) -> Floats:
+        circuits = enumerate(training.circuits(choice))
+        return np.concatenate([training.engine(c).log_prob(rows[labels == label]) for label, c in circuits])
+
+    def better(new: Choice, old: Choice) -> bool:
+        return bool(np.clip(scores(new) - scores(old), -LARGEST_SAY, LARGEST_SAY).mean() > 1e-4)
+
+    real = [feature.family == Family.REAL for feature in training.schema.features]
+    priors = ["smoothing"] * (not all(real)) + ["strength"] * any(real)
+    form = ["warp", "dof"] * (free_form and any(real))
+    choice = Choice()
+    for name in (*priors, *form, "evidence", "least_rows", *priors):
+        choice = _climb(choice, name, better)
+    refined = _climb(replace(choice, epochs=2), "temperature", better)
+    while better(refined, choice):
+        choice, refined = refined, replace(refined, epochs=min(refined.epochs + 2, MOST_EPOCHS))
+    for name in priors:
+        choice = _climb(choice, name, better)
+    return choice
+
+
+def _climb(choice: Choice, name: str, better: Callable[[Choice, Choice], bool]) -> Choice:
+    """Move one setting up its ladder, or else down, for as long as that helps."""
+    ladder = LADDERS[name]
+    position = ladder.index(getattr(choice, name))
+    for rungs in (ladder[position + 1 :], ladder[:position][::-1]):
+        best = choice
+        for value in rungs:
+            if not better(candidate := replace(choice, **{name: value}), best):
+                break
+            best = candidate
+        if best != choice:
+            return best
+    return choice
+
+
+class _Training:
+    """Circuits for one set of rows. Choices share the trees and the epochs that they have in common."""
+
+    def __init__(self, schema: Schema, rows: Floats, labels: Ints, joint: bool, seed: int) -> None:
+        self.schema, self._rows, self._seed = schema, rows, seed
+        self._members = [np.flatnonzero(labels == label) for label in range(labels.max() + 1)]
+        self._joint = joint and sum(feature.family == Family.REAL for feature in schema.features) > 1
+        self._transformed: dict[bool, tuple[Inputs, Floats]] = {}
+        self._trees: dict[tuple[float, int, bool], list[Node]] = {}
+        self._refined: dict[tuple[Any, ...], list[Floats]] = {}
+
+    def engine(self, circuit: Circuit) -> Engine:
+        return Engine(Model.trained(self.schema, Vocabulary(()), circuit))
+
+    def circuits(self, choice: Choice) -> list[Circuit]:
+        """One for each class."""
+        inputs, _ = self._transform(choice.warp)
+        roots = self._grow(choice)
+        nodes = [node for node in walk(roots) if not node.children]
+        variance, covariance = _pooled_spread(nodes, len(inputs), self._joint)
+        leaves = Leaves(inputs, choice.smoothing, choice.strength, variance, covariance, dof=choice.dof)
+        for node in nodes:
+            node.prior = leaves.prior(node.kind, node.scope)
+        circuits = [pack(inputs, [root]) for root in roots]
+        for epoch in range(choice.epochs):
+            key = choice.evidence, choice.least_rows, choice.warp, choice.temperature, epoch
+            if key not in self._refined:
+                self._refined[key] = self._epoch(circuits, choice)
+            circuits = [
+                replace(c, stats=stats) for c, stats in zip(circuits, self._refined[key], strict=True)
+            ]
+        return circuits
+
+    def _transform(self, warp: bool) -> tuple[Inputs, Floats]:
+        if warp not in self._transformed:
+            inputs = fit_inputs(self.schema, self._rows, warp=warp)
+            self._transformed[warp] = inputs, learnable(inputs, self._rows)
+        return self._transformed[warp]
+
+    def _grow(self, choice: Choice) -> list[Node]:
+        key = choice.evidence, choice.least_rows, choice.warp
+        if key not in self._trees:
+            inputs, values = self._transform(choice.warp)
+            leaves = Leaves(inputs, choice.smoothing, 1.0, np.ones(len(inputs)))
+            builder = Builder(leaves, choice.evidence, choice.least_rows, self._joint)
+            rng, scope = np.random.default_rng(self._seed), np.arange(len(inputs))
+            self._trees[key] = [builder.build(values, members, scope, rng) for members in self._members]
+        return self._trees[key]
+
+    def _epoch(self, circuits: list[Circuit], choice: Choice) -> list[Floats]:
+        _, values = self._transform(choice.warp)
+        rows = np.where(np.isnan(values), np.nan, self._rows)
+        return [
+            expected_stats(self.engine(circuit), rows[members], values[members], choice.temperature)
+            for circuit, members in zip(circuits, self._members, strict=True)
+        ]
+
+
+def _pooled_spread(leaves: list[Node], features: int, joint: bool) -> tuple[Floats, Floats | None]:
+    """Each feature's variance within its leaves and, for multivariate leaves, their covariance."""
+    variance, rows = np.zeros(features), np.zeros(features)
+    covariance = np.zeros((features, features)) if joint else None
+    for leaf in leaves:
+        if leaf.kind <= Kind.MULTIVARIATE:
+            spread = leaf.count * real_moments(leaf)[1]
+            variance[leaf.scope] += spread.diagonal() if spread.ndim == 2 else spread
+            rows[leaf.scope] += leaf.count
+            if covariance is not None and spread.ndim == 2:
+                covariance[np.ix_(leaf.scope, leaf.scope)] += spread
+    # One row's worth of the overall variance, for leaves whose rows are all alike.
+    variance = (np.maximum(variance, 0) + 1) / (rows + 1)
+    if covariance is not None:
+        covariance /= rows.max() + 1
+        np.fill_diagonal(covariance, variance)
+    return variance, covariance
