@@ -10,6 +10,7 @@ from edgepc_device.circuit import Floats, Ints
 
 # One confident mistake would otherwise make the log loss infinite.
 SMALLEST_PROBABILITY = 1e-15
+BINS = 15  # of confidence, in calibration
 
 
 def accuracy(truth: Ints, proba: Floats) -> float:
@@ -62,15 +63,15 @@ class Reliability:
     accuracy: Floats
 
 
-def reliability(truth: Ints, proba: Floats, bins: int = 15) -> Reliability:
+def reliability(truth: Ints, proba: Floats) -> Reliability:
     confidence, right = proba.max(axis=1), proba.argmax(axis=1) == truth
     _, where, rows = np.unique(
-        np.clip(np.ceil(confidence * bins), 1, bins), return_inverse=True, return_counts=True
+        np.clip(np.ceil(confidence * BINS), 1, BINS), return_inverse=True, return_counts=True
     )
     return Reliability(rows, np.bincount(where, confidence) / rows, np.bincount(where, right) / rows)
 
 
-def expected_calibration_error(truth: Ints, proba: Floats, bins: int = 15) -> float:
+def expected_calibration_error(truth: Ints, proba: Floats) -> float:
     """The mean gap between confidence and accuracy, over bins of equal width."""
-    table = reliability(truth, proba, bins)
+    table = reliability(truth, proba)
     return float(np.average(np.abs(table.confidence - table.accuracy), weights=table.rows))

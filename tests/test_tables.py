@@ -159,6 +159,11 @@ def test_a_category_read_as_missing_is_announced(write, caplog):
     assert "read 'None' as missing" in caplog.text
 
 
+def test_a_point_that_may_separate_thousands_is_announced(write, caplog):
+    read_table(write("rpm;volts\n950;0.950\n1.200;1.200\n"))
+    assert "line 3, column 'rpm'" in caplog.text and "volts" not in caplog.text
+
+
 def test_every_format_gives_the_same_table(tmp_path):
     frame = pd.DataFrame(EXPECTED, index=[5, 3, 9, 1])
     frame.to_parquet(tmp_path / "t.parquet")

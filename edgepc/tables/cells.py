@@ -132,6 +132,8 @@ class Column:
 
     def _parse(self, text: pa.Array, dialect: Dialect, place: Callable[[int], str]) -> Floats:
         if dialect.decimal == "." and not dialect.thousands:
+            if not self._numbers:
+                self._note_grouping_point(text, place)
             with suppress(pa.ArrowInvalid):  # Most batches need no cleaning.
                 return text.cast(pa.float64()).to_numpy(zero_copy_only=False)
         plain = _in_plain_notation(_with_ascii_minus(_without_missing(text)), dialect)
@@ -145,6 +147,19 @@ class Column:
                 f"{place(row)}, column {self.name!r}: {cell!r:.60} is not a number. {self._way_out(cell)}"
             )
         return plain.cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+    def _note_grouping_point(self, text: pa.Array, place: Callable[[int], str]) -> None:
+        """950 beside 1.200, and nothing else, is how much of Europe writes whole numbers."""
+        grouped = pc.match_substring_regex(text, r"^-?[1-9][0-9]{0,2}\.[0-9]{3}$")
+        row = pc.index(grouped, True).as_py()
+        others = text.filter(pc.invert(grouped))
+        if row < 0 or not pc.all(pc.match_substring_regex(others, r"^-?[0-9]{0,3}$")).as_py():
+            return
+        if pc.any(pc.match_substring_regex(others, r"[0-9]{3}")).as_py():
+            _log.warning(
+                f"{place(row)}, column {self.name!r}: read {text[row].as_py()} as having a decimal point. "
+                "If the point separates thousands, pass --decimal , --thousands ."
+            )
 
     def _way_out(self, cell: str) -> str:
         ways = [
