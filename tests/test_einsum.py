@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import reference
 import torch
 
+import reference
 from edgepc.einsum.plan import make_plan
 from edgepc.einsum.training import Training
 from edgepc.settings import Settings

@@ -111,9 +111,8 @@ def main() -> None:
             race(pair, device)
             speeds = [statistics.median(entrant.speeds[1:]) for entrant in pair]
             for entrant, speed, ratio in zip(pair, speeds, ["", f"{speeds[0] / speeds[1]:.1f}"], strict=True):
-                lines.append(
-                    f"| {leaves} | {batch} | {entrant.name} | {entrant.parameters:,} | {speed:,.0f} | {ratio} |"
-                )
+                cells = leaves, batch, entrant.name, f"{entrant.parameters:,}", f"{speed:,.0f}", ratio
+                lines.append(f"| {' | '.join(map(str, cells))} |")
     print(torch.cuda.get_device_name() if gpu else f"CPU, {torch.get_num_threads()} threads", end="\n\n")
     print("\n".join(lines))
 
