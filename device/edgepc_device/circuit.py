@@ -71,6 +71,9 @@ class Inputs:
     def __len__(self) -> int:
         return len(self.family)
 
+    def same_as(self, other: Inputs) -> bool:
+        return all(map(np.array_equal, vars(self).values(), vars(other).values()))
+
     def transform(self, rows: Floats) -> Floats:
         """Encoded rows as the leaves see them. NaN stays NaN."""
         values = (rows - self.centre) / self.scale

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edgepc_device.circuit import Floats
 from edgepc_device.kernels import layout as L
@@ -13,6 +14,9 @@ from edgepc_device.kernels import predict
 from edgepc_device.kernels.derive import derive
 from edgepc_device.model import Model
 from edgepc_device.plan import lay_out
+
+# Another evaluator of the factory branch: from rows to their (rows, classes) log-likelihoods.
+Factory = Callable[[Floats], Floats]
 
 
 class Engine:
@@ -41,24 +45,41 @@ class Engine:
         """A view of the decayed counts of labelled rows, and of the factory's and the model's hits."""
         return self._doubles[L.SCORED : L.ADAPTED_HITS + 1]
 
-    def proba(self, rows: Floats) -> Floats:
-        return self._run(rows, self._classes, predict.PROBA)
+    def proba(self, rows: Floats, factory: Factory | None = None) -> Floats:
+        return self._run(rows, self._classes, predict.PROBA, factory)
 
     def log_joint(self, rows: Floats) -> Floats:
         """(rows, classes): log p(x, y)."""
         return self._run(rows, self._classes, predict.LOG_JOINT)
 
-    def log_prob(self, rows: Floats) -> Floats:
+    def log_prob(self, rows: Floats, factory: Factory | None = None) -> Floats:
         """(rows,): log p(x)."""
-        return self._run(rows, 1, predict.LOG_PROB)[:, 0]
+        return self._run(rows, 1, predict.LOG_PROB, factory)[:, 0]
 
-    def assess(self, rows: Floats) -> tuple[Floats, Floats]:
-        """`proba` and `log_prob` from one pass."""
-        out = self._run(rows, self._classes + 1, predict.PROBA | predict.LOG_PROB)
-        return out[:, :-1], out[:, -1]
+    def assess(self, rows: Floats) -> tuple[Floats, Floats, Floats]:
+        """`proba`, `log_joint` and `log_prob` from one pass."""
+        classes = self._classes
+        out = self._run(rows, 2 * classes + 1, predict.PROBA | predict.LOG_JOINT | predict.LOG_PROB)
+        return out[:, :classes], out[:, classes:-1], out[:, -1]
 
-    def _run(self, rows: Floats, columns: int, wanted: int) -> Floats:
-        out = np.empty((len(rows), columns))
+    def unit_values(self, rows: Floats) -> Floats:
+        """(rows, units): the log-values in the last branch, without the Jacobian or binomial coefficients."""
+        return self._run(rows, int(self.model.branches[-1].circuit.unit_start[-1]), predict.UNITS)
+
+    def score(self, rows: Floats, labels: NDArray[np.intp]) -> None:
+        """Add valid labelled rows to `scores`, before a rule learns them."""
+        predict.score(*self.buffers, rows, labels)
+
+    def _run(self, rows: Floats, columns: int, wanted: int, factory: Factory | None = None) -> Floats:
+        if factory is None:
+            out = np.empty((len(rows), columns))
+        else:
+            out, given, wanted = (
+                np.zeros((len(rows), self._classes)),
+                factory(rows),
+                wanted | predict.FACTORY_GIVEN,
+            )
+            out[:, : given.shape[1]] = given
         if not self._predict(self._ints, self._singles, self._doubles, rows, out, wanted):
             self.refuse(rows)
         return out

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Any
 
 import numpy as np
 
@@ -42,6 +43,7 @@ class Model:
     temperature: float = 1.0  # divides the log-likelihoods behind `proba`
     trust: float = 0.0  # the share of `proba` that comes from all branches; the rest is the factory's own
     absorbed: Mapping[str, int] = field(default_factory=dict)  # device id -> updates already in the counts
+    notes: Mapping[str, Any] = field(default_factory=dict)  # JSON that other modules own: windows, novelty
 
     @classmethod
     def trained(cls, schema: Schema, classes: Vocabulary, circuit: Circuit) -> Model:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -75,7 +74,7 @@ def lay_out(model: Model) -> Buffers:
     records = np.zeros((len(circuits), L.BRANCH_SIZE), np.int64)
     for index, (branch, log_weights) in enumerate(zip(model.branches, model.log_weights(), strict=True)):
         circuit, record = branch.circuit, records[index]
-        if index and _equal(circuit.inputs, circuits[index - 1].inputs):
+        if index and circuit.inputs.same_as(circuits[index - 1].inputs):
             record[[L.PLANES, L.SCALING]] = records[index - 1, [L.PLANES, L.SCALING]]
         else:
             record[[L.PLANES, L.SCALING]] = (
@@ -105,10 +104,6 @@ def lay_out(model: Model) -> Buffers:
     buffers[0][: L.HEADER_SIZE] = header
     buffers[2][[L.TEMPERATURE, L.TRUST]] = model.temperature, model.trust
     return buffers
-
-
-def _equal(a: Inputs, b: Inputs) -> bool:
-    return a is b or all(map(np.array_equal, astuple(a), astuple(b)))
 
 
 def _planes(inputs: Inputs) -> NDArray[np.float32]:

@@ -16,6 +16,9 @@ from edgepc_device.vocabulary import Vocabulary, Word, is_missing, suggestion
 
 LARGEST_VALUE = float(np.finfo(np.float32).max)  # the ONNX graph takes float32
 
+_FLOAT64 = np.dtype(np.float64)
+_PLAIN = {float, int, type(None), np.float64}
+
 
 class NotANumberError(ValueError, TypeError):
     """A cell is not a number. It is also a `TypeError`, which scikit-learn expects here."""
@@ -94,6 +97,9 @@ class Schema:
         self.named = named  # False if training had no column names, so data frames match by position
         self.names = Vocabulary(feature.name for feature in features)
         self.takes_indices = all(feature.takes_indices for feature in features)
+        self._row_shape = (len(features),)
+        self._all_numeric = self.takes_indices and not any(str in map(type, f.categories) for f in features)
+        self._in_order = list(self.names.words)
 
     def __len__(self) -> int:
         return len(self.features)
@@ -103,6 +109,15 @@ class Schema:
 
         The range of the values is left to `check`, or to the kernels, which do it in passing.
         """
+        if (
+            type(X) is np.ndarray
+            and X.dtype is _FLOAT64
+            and X.shape[1:] == self._row_shape
+            and self.takes_indices
+        ):
+            return np.ascontiguousarray(X)
+        if type(X) is list and self._all_numeric and all(map(self._is_plain, X)) and X:
+            return np.array(X, np.float64)
         if hasattr(X, "columns") and self.named:
             names = list(X.columns)
             columns = [np.asarray(X[names[index]]) for index in self.match(names)]
@@ -118,8 +133,18 @@ class Schema:
             rows[:, index] = feature.encode_column(column)
         return rows
 
+    def _is_plain(self, row: object) -> bool:
+        """Whether numpy converts a row as `Feature.encode` would: None becomes NaN."""
+        if type(row) is not list or len(row) != len(self.features):
+            return False
+        kinds = set(map(type, row))
+        huge = int in kinds and any(type(value) is int and abs(value) > LARGEST_VALUE for value in row)
+        return kinds <= _PLAIN and not huge
+
     def encode_named(self, values: Mapping[str, object]) -> Floats:
         """One row, given by feature name, as a matrix. An absent feature is missing."""
+        if list(values) == self._in_order:
+            return self.encode([list(values.values())])
         row: list[object] = [None] * len(self)
         for name, value in values.items():
             index = self.names.find(name)

@@ -6,8 +6,11 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 Word = str | int | float | bool
 
@@ -63,9 +66,14 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.words)
 
+    @cached_property
+    def array(self) -> NDArray[Any]:
+        """The words, as objects if numpy would otherwise change the type of some."""
+        return np.array(self.words, dtype=object if len(set(map(type, self.words))) > 1 else None)
+
     def find(self, value: object) -> int | None:
         """The index of a word, or None if it is unknown."""
-        if isinstance(value, Word) and value in self._equal:
+        if isinstance(value, (str, int, float)) and value in self._equal:
             return self._equal[value]
         text = spelling(value)
         if text in self._spelt:

@@ -73,7 +73,7 @@ def _einsum(block: Pointer, counts: Pointer, strength: float, out: Pointer) -> N
 
 @inner
 def invert(matrix: Pointer, size: int, stride: int, least: float) -> float:
-    """Invert a positive definite matrix in place, whose eigenvalues are at least `least`. Returns its log det."""
+    """Invert, in place, a symmetric matrix with eigenvalues of at least `least`. Returns its log det."""
     log_determinant = 0.0
     for k in range(size):
         line = at(matrix, k * stride)

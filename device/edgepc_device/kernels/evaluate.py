@@ -158,7 +158,7 @@ def _quadratic(precision: Pointer, offset: Pointer, size: int) -> float:
 def _marginalise(
     m: Memory, precision: Pointer, offset: Pointer, size: int, missing: int
 ) -> tuple[float, float]:
-    """What integrating out the missing features takes from the quadratic form, and log det of their precision.
+    """What the missing features take from the quadratic form, and the log det of their precision.
 
     Gaussian elimination on the precision of the missing features, so the cost is cubic in those only.
     """

@@ -59,7 +59,7 @@ def _fill_missing(m: Memory, block: Pointer, unit: int, moments: Pointer, missin
 
 @inline
 def _rank_one(inverse: Pointer, size: int, offset: Pointer, weight: float, image: Pointer) -> None:
-    """Sherman and Morrison: the inverse and log det after `weight * offset offset'` is added to the matrix."""
+    """Sherman and Morrison: the inverse and log det after adding `weight * offset offset'`."""
     rows, growth = padded(size), 1.0
     for column in range(rows):
         image[column] = 0.0
@@ -132,7 +132,7 @@ def add_to_leaf(m: Memory, block: Pointer, unit: int, flow: float, stats: Pointe
 
 @inner
 def edge_shares(m: Memory, block: Pointer, unit: int) -> Pointer:
-    """The posterior over the edges of a sum or einsum unit, in scratch space, in the order of its statistics."""
+    """The posterior over a sum or einsum unit's edges, in scratch space, ordered like its statistics."""
     links, width, edges = at(m.ints, block[L.LINKS]), block[L.WIDTH], block[L.UNIT_STATS]
     weights, shares = at(m.singles, block[L.PARAMETERS] + unit), at(m.doubles, m.ints[L.SCRATCH_DOUBLES])
     if block[L.KIND] == L.SUM:
@@ -212,7 +212,7 @@ def learn(ints: Any, singles: Any, doubles: Any, stats: Any, rows: Any, labels: 
     for index in range(len(rows)):
         if not evaluate_row(m, at(start(rows), index * rows.shape[1]), np.bool_(False), np.bool_(True)):
             return False
-        score_row(m, labels[index], np.bool_(True))
+        score_row(m, labels[index])
         if drop_glitches(m, local):
             evaluate_branch(m, local)
         _descend(m, local, labels[index], start(stats))

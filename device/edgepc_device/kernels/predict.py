@@ -12,9 +12,9 @@ from edgepc_device.kernels.jit import inline, inner, kernel
 from edgepc_device.kernels.layout import Memory, Pointer
 from edgepc_device.kernels.simd import at, start
 
-# What `predict` writes for a row. Flags: probabilities or log p(x, y) come first, and log p(x) last.
-PROBA, LOG_JOINT, LOG_PROB = 1, 2, 4
-FACTORY_GIVEN = 8  # On entry, the output holds the factory branch's log-likelihoods.
+# What `predict` writes for a row, in this order. UNITS is the log-value of every unit of the last branch.
+PROBA, LOG_JOINT, LOG_PROB, UNITS = 1, 2, 4, 8
+FACTORY_GIVEN = 16  # On entry, the output holds the factory branch's log-likelihoods.
 
 SCORE_WINDOW = 500  # rows: the running accuracies decay by 1 / SCORE_WINDOW a row
 # The log-odds of trust move by this step when all branches are certain and right, and the factory wrong.
@@ -93,7 +93,7 @@ def _best(values: Pointer, count: int) -> int:
 
 
 @inner
-def score_row(m: Memory, label: int, move_trust: bool) -> None:
+def score_row(m: Memory, label: int) -> None:
     """Count whether the row just evaluated was classified correctly, and trust whoever did better."""
     proba, factory = at(m.doubles, m.ints[L.PROBA]), at(m.doubles, m.ints[L.FACTORY])
     _posterior(m, at(m.doubles, m.ints[L.JOINT]), proba)
@@ -102,7 +102,7 @@ def score_row(m: Memory, label: int, move_trust: bool) -> None:
     state[L.SCORED] = kept * state[L.SCORED] + 1
     state[L.FACTORY_HITS] = kept * state[L.FACTORY_HITS] + (_best(factory, m.ints[L.CLASSES]) == label)
     state[L.ADAPTED_HITS] = kept * state[L.ADAPTED_HITS] + (_best(proba, m.ints[L.CLASSES]) == label)
-    if move_trust and m.ints[L.branch_at(m, 0)[L.ROOTS] + label] >= 0:
+    if state[L.TRUST] < 1 and m.ints[L.branch_at(m, 0)[L.ROOTS] + label] >= 0:
         raised = state[L.TRUST] * math.exp(TRUST_STEP * (mixed - factory[label]))
         state[L.TRUST] = min(max(raised / (raised + 1 - state[L.TRUST]), 1 - TRUST_LIMIT), TRUST_LIMIT)
 
@@ -119,14 +119,21 @@ def answer(m: Memory, wanted: int, blended: bool, out: Pointer) -> None:
         _posterior(m, joint, out)
         if blended:
             _blend(m, out)
+        out = at(out, classes)
     if wanted & LOG_JOINT:
         for label in range(classes):
             out[label] = joint[label] + prior[label]
+        out = at(out, classes)
     if wanted & LOG_PROB:
         result = -np.inf
         for label in range(classes):
             result = _add_logs(result, joint[label] + prior[label])
-        out[classes if wanted & (PROBA | LOG_JOINT) else 0] = result
+        out[0], out = result, at(out, 1)
+    if wanted & UNITS:
+        branch = L.branch_at(m, m.ints[L.BRANCH_COUNT] - 1)
+        first, last = at(m.ints, branch[L.FIRST_BLOCK]), at(m.ints, branch[L.END_BLOCK] - L.BLOCK_SIZE)
+        for unit in range(last[L.UNITS] + last[L.WIDTH] - first[L.UNITS]):
+            out[unit] = m.singles[first[L.UNITS] + unit]
 
 
 @kernel(types.boolean(*L.BUFFERS, L.ROWS, types.float64[:, ::1], types.intp))
@@ -151,4 +158,4 @@ def score(ints: Any, singles: Any, doubles: Any, rows: Any, labels: Any) -> None
     m = L.memory(ints, singles, doubles)
     for index in range(len(rows)):
         evaluate_row(m, at(start(rows), index * rows.shape[1]), np.bool_(False), np.bool_(True))
-        score_row(m, labels[index], np.bool_(False))
+        score_row(m, labels[index])

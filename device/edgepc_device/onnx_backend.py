@@ -1,0 +1,33 @@
+"""Evaluating the factory branch with ONNX Runtime."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from edgepc_device.circuit import Floats
+from edgepc_device.storage.bundle import BRANCH_WEIGHTS, GRAPH, NO_WEIGHT, Bundle
+
+
+class OnnxFactory:
+    """The factory branch's log-likelihoods, from a bundle's graph."""
+
+    def __init__(self, bundle: Bundle) -> None:
+        try:
+            import onnxruntime
+        except ImportError:
+            raise ValueError('backend="onnx" needs ONNX Runtime: install the extra `onnx`') from None
+        if not (bundle.path / GRAPH).exists():
+            raise ValueError(f'backend="onnx" needs {bundle.path / GRAPH}, which is missing')
+        self._model = model = bundle.model
+        options = onnxruntime.SessionOptions()
+        if len(model.branches) > 1:  # The graph mixes all branches, so take the others' weight away.
+            weights = np.full((len(model.branches), len(model.class_prior), 1), NO_WEIGHT, np.float32)
+            weights[0] = 0
+            self._weights = onnxruntime.OrtValue.ortvalue_from_numpy(weights)  # must outlive the session
+            options.add_initializer(BRANCH_WEIGHTS, self._weights)
+        self._session = onnxruntime.InferenceSession(bundle.path / GRAPH, options, ["CPUExecutionProvider"])
+
+    def __call__(self, rows: Floats) -> Floats:
+        self._model.schema.check(rows)
+        (log_joint,) = self._session.run(["log_joint"], {"x": rows.astype(np.float32)})
+        return log_joint - np.log(self._model.class_prior)

@@ -1,0 +1,1 @@
+"""Bundles and states on disk. `docs/file-formats.md` describes them."""

@@ -1,0 +1,90 @@
+"""Checksummed safetensors files, written durably."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+
+FORMAT_VERSION = 1
+
+Arrays = dict[str, NDArray[Any]]
+
+
+class DamagedError(ValueError):
+    """A file is not as it was written."""
+
+
+def _checksum(text: str, arrays: Arrays) -> bytes:
+    digest = hashlib.sha256(text.encode())
+    for name, array in sorted(arrays.items()):
+        digest.update(f"\n{name} {array.dtype.str} {array.shape}\n".encode())
+        digest.update(array.reshape(-1).view(np.uint8).data)
+    return digest.digest()
+
+
+def pack(kind: str, metadata: Mapping[str, Any], arrays: Arrays) -> bytes:
+    # One key only, since safetensors orders several at random and equal models should give equal bytes.
+    text = json.dumps({"kind": kind, "format_version": FORMAT_VERSION, **metadata}, allow_nan=False)
+    arrays = {
+        name: np.ascontiguousarray(array) for name, array in arrays.items()
+    }  # or it writes them scrambled
+    checksum = np.frombuffer(_checksum(text, arrays), np.uint8)
+    return safetensors.numpy.save({**arrays, "checksum": checksum}, {"edgepc": text})
+
+
+def unpack(kind: str, path: Path) -> tuple[dict[str, Any], Arrays, str]:
+    """A file's metadata, arrays and checksum."""
+    data = path.read_bytes()
+    try:
+        arrays = safetensors.numpy.load(data)
+        text = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"]["edgepc"]
+        checksum, metadata = arrays.pop("checksum").tobytes(), json.loads(text)
+        found, version = metadata["kind"], int(metadata["format_version"])
+    except (safetensors.SafetensorError, ValueError, KeyError, TypeError, RecursionError) as error:
+        raise DamagedError(f"{path} is cut short, damaged or not an edgepc {kind} ({error})") from None
+    newer = f"format version {version}, and this edgepc reads up to {FORMAT_VERSION}"
+    if checksum != _checksum(text, arrays):
+        claim = f" (it claims {newer})" if version > FORMAT_VERSION else ""
+        raise DamagedError(f"{path} is damaged: its checksum does not match{claim}")
+    if version > FORMAT_VERSION:
+        raise ValueError(f"{path} has {newer}: upgrade edgepc")
+    if found != kind:
+        raise ValueError(f"{path} is an edgepc {found}, not a {kind}")
+    return metadata, arrays, checksum.hex()
+
+
+@contextmanager
+def interpreting(path: Path) -> Iterator[None]:
+    """Report content that passed its checksum and still makes no sense."""
+    try:
+        yield
+    except KeyError as error:
+        raise ValueError(f"{path} is not valid: it lacks {error}") from None
+    except (ValueError, TypeError, AttributeError, IndexError, OverflowError) as error:
+        raise ValueError(f"{path} is not valid: {error}") from None
+
+
+def write_synced(path: Path, data: bytes) -> None:
+    with path.open("wb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def sync_folder(folder: Path) -> None:
+    """Make the creation or renaming of a folder's entries durable."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

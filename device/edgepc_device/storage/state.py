@@ -1,0 +1,172 @@
+"""What a device has learned, and the folder that keeps it through a power cut."""
+
+from __future__ import annotations
+
+import fcntl
+import logging
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from edgepc_device.model import Model
+from edgepc_device.storage import codec
+from edgepc_device.storage.bundle import Bundle
+from edgepc_device.storage.files import (
+    Arrays,
+    DamagedError,
+    interpreting,
+    pack,
+    sync_folder,
+    unpack,
+    write_synced,
+)
+from edgepc_device.validation import require
+
+logger = logging.getLogger(__name__)
+
+_GENERATION = re.compile(r"state-([0-9]+)\.safetensors(\.damaged)?")
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """A snapshot that shares nothing changeable with a learner, so another thread may write it."""
+
+    device: str  # a random id
+    updates: int
+    rule: str
+    model: Model  # the bundle's, with the local branch as it is now
+    class_rows: list[int]  # the rows learned into each class
+    scores: list[float]  # see `Engine.scores`
+    arrays: Arrays  # the rule's own
+    notes: dict[str, Any]  # JSON that the agent owns
+
+
+class StateFolder:
+    """Numbered generations of one state. Reading changes nothing, so it is safe beside a running agent."""
+
+    def __init__(self, path: str | Path, bundle: Bundle) -> None:
+        self.path, self._bundle = Path(path), bundle
+        self._lock: int | None = None
+        self._good: Path | None = None  # the generation last read or written
+        self._damaged: list[Path] = []  # newer ones that could not be read
+
+    def read(self) -> State | None:
+        """The newest undamaged generation, or None if nothing was ever saved."""
+        while True:
+            generations = self._generations()
+            try:
+                return self._read_newest(generations)
+            except FileNotFoundError:
+                if generations == self._generations():
+                    raise
+
+    def lock(self) -> None:
+        """Keep other writers out until `unlock`, or the end of this process."""
+        created = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
+        self.path.mkdir(parents=True, exist_ok=True)
+        for folder in created:
+            sync_folder(folder.parent)
+        lock = os.open(self.path, os.O_RDONLY)  # the folder itself, so that a full disk can still be locked
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(lock)
+            raise ValueError(
+                f"{self.path} is in use by another process: each needs its own state folder"
+            ) from None
+        self._lock = lock
+
+    def unlock(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
+        self._lock = None
+
+    def write(self, state: State) -> None:
+        """Add a generation, which is durable on return. An `OSError` leaves the earlier ones as they were."""
+        metadata, arrays = codec.encode(state.model, self._bundle.model)
+        metadata |= {
+            name: getattr(state, name)
+            for name in ("device", "updates", "rule", "class_rows", "scores", "notes")
+        }
+        arrays |= {f"rule.{name}": array for name, array in state.arrays.items()}
+        data = pack("state", {"bundle": self._bundle.checksum, **metadata}, arrays)
+        with self._locked():
+            older = [path for path in self._generations() if path not in self._damaged]
+            if older and older[0] != self._good:
+                raise ValueError(f"{self.path} was saved by someone else since it was loaded: load it again")
+            numbers = [
+                int(found[1]) for path in self.path.iterdir() if (found := _GENERATION.fullmatch(path.name))
+            ]
+            draft = self.path / "saving"
+            try:
+                write_synced(draft, data)
+                self._good = draft.replace(self.path / f"state-{max(numbers, default=0) + 1:08d}.safetensors")
+            finally:
+                draft.unlink(missing_ok=True)
+            sync_folder(self.path)
+            for path in self._damaged:
+                if path.exists():
+                    path.rename(path.with_name(f"{path.name}.damaged"))
+            self._damaged = []
+            for path in older[1:]:
+                path.unlink()
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        if self._lock is not None:
+            yield
+            return
+        self.lock()
+        try:
+            yield
+        finally:
+            self.unlock()
+
+    def _generations(self) -> list[Path]:
+        """Newest first."""
+        if self.path.exists() and not self.path.is_dir():
+            raise ValueError(f"{self.path} is a file, and a state is a folder")
+        matches = (
+            [_GENERATION.fullmatch(path.name) for path in self.path.iterdir()] if self.path.exists() else []
+        )
+        numbered = sorted((int(found[1]), found[0]) for found in matches if found and not found[2])
+        return [self.path / name for _, name in reversed(numbered)]
+
+    def _read_newest(self, generations: list[Path]) -> State | None:
+        self._good, self._damaged = None, []
+        for path in generations:
+            try:
+                metadata, arrays, _ = unpack("state", path)
+            except DamagedError as error:
+                logger.warning("%s. Falling back to the generation before it; the file is kept.", error)
+                self._damaged.append(path)
+                continue
+            self._good = path
+            return self._decode(path, metadata, arrays)
+        # Before the very first generation comes the bundle itself. Any other loss is the user's to accept.
+        if generations and [path.name for path in generations] != [f"state-{1:08d}.safetensors"]:
+            raise DamagedError(
+                f"every generation in {self.path} is damaged: restore a copy, or use a new folder"
+            )
+        return None
+
+    def _decode(self, path: Path, metadata: dict[str, Any], arrays: Arrays) -> State:
+        if metadata.get("bundle") != self._bundle.checksum:
+            raise ValueError(
+                f"{self.path} was learned on another bundle ({metadata.get('bundle')!s:.12}), not on "
+                f"{self._bundle.path} ({self._bundle.checksum:.12}). Use that bundle, or a new state folder."
+            )
+        with interpreting(path):
+            model = codec.decode(metadata, arrays, self._bundle.model)
+            class_rows, scores = list(map(int, metadata["class_rows"])), list(map(float, metadata["scores"]))
+            require(len(class_rows) == len(model.class_prior), "the rows per class do not fit the classes")
+            require(len(scores) == 3 and np.isfinite(scores).all(), "the running scores are unusable")
+            own = {name.removeprefix("rule."): a for name, a in arrays.items() if name.startswith("rule.")}
+            device, updates, rule = str(metadata["device"]), int(metadata["updates"]), str(metadata["rule"])
+            return State(device, updates, rule, model, class_rows, scores, own, dict(metadata["notes"]))
