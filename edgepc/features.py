@@ -7,9 +7,11 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
-from edgepc_device.circuit import LARGEST_LEARNED, Family, Floats, Inputs
+from edgepc_device.circuit import Family, Floats, Inputs, Ints
+from edgepc_device.model import MAX_CLASSES
 from edgepc_device.schema import Feature, NotANumberError, Schema, as_matrix
 from edgepc_device.validation import MAX_VALUES
 from edgepc_device.vocabulary import Vocabulary, Word, as_word, is_missing, spelling
@@ -22,6 +24,22 @@ def distinct_words(values: Iterable[object]) -> tuple[Word, ...]:
         if not is_missing(value):
             words.setdefault(spelling(value), as_word(value))
     return tuple(sorted(words.values(), key=lambda word: (isinstance(word, str), word)))
+
+
+def encode_labels(y: NDArray[Any]) -> tuple[Vocabulary, Ints]:
+    """The classes, and each row's index among them."""
+    if y.dtype.kind == "f" and (y > np.floor(y)).any():
+        raise ValueError("Unknown label type: continuous. Labels are text or whole numbers.")
+    codes, distinct = pd.factorize(y)
+    blank = [code for code, label in enumerate(distinct) if not str(label).strip()]
+    if (unlabelled := np.isin(codes, [-1, *blank])).any():
+        raise ValueError(f"y has no label (it is NaN or empty) in row {unlabelled.argmax()}: drop such rows")
+    if len(distinct) > MAX_CLASSES:
+        raise ValueError(
+            f"y has {len(distinct)} different labels, and a model may have {MAX_CLASSES} classes"
+        )
+    classes = Vocabulary(distinct_words(distinct))
+    return classes, np.array([classes.find(label) for label in distinct], int)[codes]
 
 
 def describe(X: Any, leaves: str) -> tuple[Schema, NDArray[Any]]:
@@ -37,7 +55,17 @@ def describe(X: Any, leaves: str) -> tuple[Schema, NDArray[Any]]:
     else:
         X = as_matrix(X)
         names, columns, declared = [f"x{i}" for i in range(X.shape[1])], list(X.T), [False] * X.shape[1]
+    if not columns or not len(columns[0]):
+        raise ValueError("there is nothing to train on: X has no rows or no features")
     features = [_feature(*column, leaves) for column in zip(names, columns, declared, strict=True)]
+    if leaves == "auto" and any(feature.categories == (0, 1) for feature in features):
+        # Where every other number is a flag, so is a column that happens to be all 0 or all 1.
+        real = [index for index, feature in enumerate(features) if feature.family == Family.REAL]
+        if all(np.isin(pd.Series(columns[index]).dropna(), (0, 1)).all() for index in real):
+            features = [
+                Feature(f.name, Family.CATEGORY, 0, (0, 1)) if f.family == Family.REAL else f
+                for f in features
+            ]
     # Counts share one range, as pixels do: most of them never reach it in a given sample.
     trials = max((feature.trials for feature in features), default=0)
     features = [Feature(f.name, f.family, trials) if f.family == Family.COUNT else f for f in features]
@@ -123,8 +151,4 @@ def _centre_and_spread(column: Floats) -> tuple[float, float]:
 
 
 def learnable(inputs: Inputs, rows: NDArray[Any]) -> Floats:
-    """Encoded rows as the values to train on: transformed, with glitches and unknown categories missing."""
-    values = inputs.transform(rows)
-    limit = np.where(inputs.warp, np.arcsinh(LARGEST_LEARNED), LARGEST_LEARNED)
-    values[np.where(inputs.family == Family.REAL, np.abs(values) > limit, values >= inputs.size)] = np.nan
-    return values
+    return inputs.learnable(rows)

@@ -76,9 +76,24 @@ class Inputs:
 
     def transform(self, rows: Floats) -> Floats:
         """Encoded rows as the leaves see them. NaN stays NaN."""
-        values = (rows - self.centre) / self.scale
+        values = rows - self.centre
+        values /= self.scale
         np.clip(values, -LARGEST_STANDARD, LARGEST_STANDARD, out=values)
         return np.arcsinh(values, out=values, where=self.warp)
+
+    @property
+    def limit(self) -> Floats:
+        """The largest size of a transformed value that is learned from."""
+        real = np.where(self.warp, np.arcsinh(LARGEST_LEARNED), LARGEST_LEARNED)
+        return np.where(self.family == Family.REAL, real, self.size - 1)
+
+    def learnable(self, rows: NDArray[Any]) -> Floats:
+        """Encoded rows as values to learn from: transformed, and missing where they are out of range."""
+        values, limit = self.transform(rows), self.limit
+        values[(values > limit) | (values < np.where(self.family == Family.REAL, -limit, 0))] = np.nan
+        discrete = values[:, self.size > 0]
+        values[:, self.size > 0] = np.where(discrete == np.floor(discrete), discrete, np.nan)
+        return values
 
     def restore(self, values: Floats) -> Floats:
         """The inverse of `transform`."""
@@ -128,7 +143,7 @@ class Block:
         return len(self.stats)
 
 
-def starts(sizes: Ints) -> NDArray[np.int64]:
+def starts(sizes: NDArray[Any]) -> NDArray[np.int64]:
     """Where each of consecutive pieces starts, with the total as the last entry."""
     return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
 
@@ -229,7 +244,8 @@ class Circuit:
 
     @cached_property
     def centroid_count(self) -> NDArray[np.int64]:
-        used = np.diff(starts(self.sizes > 0)[self.size_start]) * (self.kind > Kind.PRODUCT)
+        before = starts(self.sizes > 0)[self.size_start]
+        used = (before[1:] - before[:-1]) * (self.kind > Kind.PRODUCT)
         return np.where(self.anchor == Anchor.UNIT, self.width, used)
 
     @cached_property

@@ -93,7 +93,7 @@ class Learner:
         return self.rule.engine.model.classes
 
     def learn(self, rows: Floats, y: Any = None) -> None:
-        """Learn rows in order, with a label each unless the model is a density. If one is invalid, none is."""
+        """Learn rows in order, with a label each unless this is a density. If one is invalid, none is."""
         labels, classes = self._encode_labels(y, len(rows))
         if not labels:
             return

@@ -19,6 +19,7 @@ MAX_CLASSES = 1000
 
 class Role(StrEnum):
     FACTORY = "factory"  # frozen; always the first branch
+    CARRIED = "carried"  # frozen; what a device learned under an earlier bundle
     LOCAL = "local"  # learns on the device; the last branch, if there is one
 
 

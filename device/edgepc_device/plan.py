@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from edgepc_device.circuit import LARGEST_LEARNED, Circuit, Family, Inputs, Kind, starts
+from edgepc_device.circuit import Circuit, Inputs, Kind, starts
 from edgepc_device.kernels import layout as L
 from edgepc_device.kernels.simd import LANES
 from edgepc_device.model import Model, Role
@@ -108,12 +108,7 @@ def lay_out(model: Model) -> Buffers:
 
 def _planes(inputs: Inputs) -> NDArray[np.float32]:
     planes = np.zeros((L.PLANE_COUNT, _padded(len(inputs))), np.float32)
-    limit = np.where(inputs.warp, math.asinh(LARGEST_LEARNED), LARGEST_LEARNED)
-    planes[[L.SIZE, L.WARP, L.LIMIT], : len(inputs)] = (
-        inputs.size,
-        inputs.warp,
-        np.where(inputs.family == Family.REAL, limit, np.inf),
-    )
+    planes[[L.SIZE, L.WARP, L.LIMIT], : len(inputs)] = inputs.size, inputs.warp, inputs.limit
     return planes
 
 
@@ -155,7 +150,7 @@ def _block_records(
     scopes: dict[bytes, int] = {}
     for block in np.flatnonzero(kind == Kind.MULTIVARIATE):
         scope = links[circuit.link_start[block] : circuit.link_start[block + 1]].tobytes()
-        records[block, L.SCOPE] = scopes.setdefault(scope, block)
+        records[block, L.SCOPE] = scopes.setdefault(scope, int(block))
     return records
 
 

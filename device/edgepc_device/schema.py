@@ -6,7 +6,7 @@ import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,7 +58,7 @@ class Feature:
         if not isinstance(value, numbers.Real) or isinstance(value, bool):
             raise NotANumberError(f"{value!r:.60} is not a number")
         # Python's integers can be too large for a float. Infinity is refused like them, in `check`.
-        return float(value) if abs(value) < 10**300 else np.inf
+        return float(value) if -(10**300) < cast(float, value) < 10**300 else np.inf
 
     def encode_column(self, column: NDArray[Any]) -> NDArray[Any]:
         if column.dtype.kind in "fiu":

@@ -17,7 +17,7 @@ def parts(circuit: Circuit) -> list[Part]:
 
 
 def assemble(chosen: Iterable[Part]) -> Circuit:
-    """One circuit with the roots of these parts, whose inputs are equal. Each part's blocks keep their order."""
+    """One circuit with the roots of these parts, whose inputs are equal. Blocks keep their order."""
     chosen = list(chosen)
     sources = {circuit: circuit.blocks() for circuit in dict.fromkeys(circuit for circuit, _ in chosen)}
     blocks: list[Block] = []

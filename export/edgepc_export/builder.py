@@ -74,14 +74,13 @@ class Builder:
         made = {output for node in self.nodes for output in node.output}
         results = [result if result in made else self("Identity", result) for result in results]
         nodes, self.nodes = self.nodes, outer
-        ends = [
-            [
-                helper.make_tensor_value_info(name, kind, [] if place < 2 and end is names else None)
-                for place, (name, kind) in enumerate(zip(end, kinds, strict=True))
-            ]
-            for end, kinds in ((names, inputs), (results, outputs))
+        # A Loop's step and condition come first, and ONNX Runtime wants them declared as scalars.
+        given = [
+            helper.make_tensor_value_info(name, kind, [] if place < 2 else None)
+            for place, (name, kind) in enumerate(zip(names, inputs, strict=True))
         ]
-        return helper.make_graph(nodes, self.name("body"), *ends)
+        taken = [helper.make_tensor_value_info(*end, None) for end in zip(results, outputs, strict=True)]
+        return helper.make_graph(nodes, self.name("body"), given, taken)
 
     def choose(
         self, condition: str, then: Callable[[], str], otherwise: Callable[[], str], kind: int = FLOAT

@@ -61,7 +61,7 @@ def binomial(g: Builder, features: Features, blocks: list[Block]) -> str:
         trials = features.inputs.size[block.links] - 1
         logs = np.log(parameters.binomial(block, trials))
         logits.append(logs[:, :, 0] - logs[:, :, 1])
-        none.append(trials * logs[:, :, 1])
+        none.append(logs[:, :, 1] * trials.astype(np.float64))
     result = g("MatMul", g.constant(_stack(logits)), g.gather(features.values, scopes))
     return g("Add", result, _per_observed(g, features, scopes, _stack(none)))
 

@@ -70,7 +70,8 @@ class Levels:
         sources: dict[str, list[int]] = defaultdict(list)
         for block in np.unique(wanted).tolist():
             sources[self._places[block][0]].append(block)
-        pieces, pooled, length = [], {}, 0
+        pooled: dict[int, int] = {}
+        pieces, length = [], 0
         for tensor, blocks in sources.items():
             places = [self._places[block][1] for block in blocks]
             whole = (

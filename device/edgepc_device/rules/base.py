@@ -29,7 +29,7 @@ class Rule(ABC):
     OPTIONS: ClassVar[frozenset[str]] = frozenset()  # the keyword arguments of `Runtime.load` that it takes
 
     def __init__(self, bundle: Model, saved: tuple[Model, Arrays] | None) -> None:
-        """`saved` is a state's model, and what `arrays` returned with it. Check those, and copy before changing."""
+        """`saved` is a state's model and what `arrays` gave. Check those, and copy before changing them."""
         self.bundle = bundle
         self.started = saved is not None
         self.engine = Engine(copy_local(saved[0]) if saved else bundle)
@@ -89,7 +89,7 @@ class Rule(ABC):
         return assemble(chosen)
 
     def install(self, circuit: Circuit, classes: Vocabulary | None = None) -> None:
-        """Replace the local branch's circuit, and the classes if they changed. Added ones get the mean prior."""
+        """Replace the local circuit, and the classes if they changed. Added ones get the mean prior."""
         model = self.current()
         local = replace(
             model.branches[-1], circuit=circuit, classes=np.arange(len(circuit.roots), dtype=np.int32)
