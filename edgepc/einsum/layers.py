@@ -50,11 +50,7 @@ class Layer(ABC):
 
     @abstractmethod
     def maximise(self, counts: Tensor) -> None:
-        """Set the parameters that maximise the counts' log-likelihood plus `penalty`."""
-
-    @abstractmethod
-    def penalty(self) -> Tensor:
-        """The log-prior of the parameters."""
+        """Set the parameters that maximise the counts' log-likelihood plus the log-prior."""
 
     @abstractmethod
     def gradient(self, counts: Tensor, out: Tensor) -> None:
@@ -80,9 +76,6 @@ class Sums(Layer):
 
     def maximise(self, counts: Tensor) -> None:
         self.parameters.copy_((counts + self.strength).log_())
-
-    def penalty(self) -> Tensor:
-        return self.strength * self.parameters.double().log_softmax(-1).sum()
 
     def gradient(self, counts: Tensor, out: Tensor) -> None:
         torch.addcmul(counts, self.weights, counts.sum(-1, keepdim=True), value=-1, out=out)
@@ -201,10 +194,6 @@ class GaussianLeaves(MomentLeaves):
         mean = total / (count + 1e-12)
         self._set(mean, ((squares - total * mean).clamp_(min=0) + self.smoothing.spread) / (count + 1))
 
-    def penalty(self) -> Tensor:
-        variance = self.parameters[1].double().exp() + self.smoothing.floor
-        return -((variance.log() + self.smoothing.spread / variance) * self._real).sum() / 2
-
     def gradient(self, counts: Tensor, out: Tensor) -> None:
         count, total, squares = counts
         mean = self.parameters[0]
@@ -240,11 +229,6 @@ class BinomialLeaves(MomentLeaves):
         pseudo = self.smoothing.outcomes * self._trials
         failures = (counts[0] * self._trials - counts[1]).clamp_(min=0)
         self.parameters.copy_(((counts[1] + pseudo) / (failures + pseudo)).log_())
-
-    def penalty(self) -> Tensor:
-        logit = self.parameters.double()
-        pseudo = self.smoothing.outcomes * self._trials * self._real
-        return (pseudo * (logsigmoid(logit) + logsigmoid(-logit))).sum()
 
     def gradient(self, counts: Tensor, out: Tensor) -> None:
         torch.addcmul(counts[1], counts[0], self.parameters.sigmoid().mul_(self._trials), value=-1, out=out)
@@ -288,9 +272,6 @@ class CategoricalLeaves(Leaves):
 
     def maximise(self, counts: Tensor) -> None:
         self.parameters.copy_((counts + self.smoothing.outcomes).log_())
-
-    def penalty(self) -> Tensor:
-        return self.smoothing.outcomes * self._log_shares(self.parameters.double()).sum()
 
     def gradient(self, counts: Tensor, out: Tensor) -> None:
         torch.mul(counts - self._table.exp() * self._total(counts), self._used, out=out)

@@ -1,0 +1,57 @@
+"""How long `einsum_cluster` takes on 45,000 MNIST rows, in epochs of training the same network.
+
+python -m examples.benchmarks.einsum_cluster --data DIR
+"""
+
+from __future__ import annotations
+
+import argparse
+import time
+
+import torch
+
+from edgepc.einsum import Training, make_plan
+from edgepc.features import describe
+from edgepc.settings import Settings
+from examples.datasets import load_images
+
+ROWS, EPOCHS = 45_000, 3
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--data", help="a folder with mnist.npz; without it, MNIST is downloaded")
+    parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    arguments = parser.parse_args()
+    images = load_images("mnist", arguments.data)
+    (schema, rows), labels = describe(images.x_train[:ROWS], "binomial"), images.y_train[:ROWS]
+    settings = Settings(
+        init="einsum_cluster",
+        objective="nll",
+        depth=3,
+        repetitions=2,
+        units=10,
+        epochs=EPOCHS,
+        batch_size=100,
+        validation=0,
+        device=arguments.device,
+        random_state=0,
+    )
+    plan = make_plan(schema, rows, labels, settings)
+    start = time.perf_counter()
+    training = Training(plan, rows, labels)
+    ends = [time.perf_counter() for _ in training.epochs()]
+    initialising, epoch = ends[0] - start, (ends[-1] - ends[0]) / EPOCHS
+    clustered = [block.clusters for block in training.circuit().blocks() if block.clusters]
+    centroids = sum(len(clusters.centroids) for clusters in clustered)
+    megabytes = sum(clusters.centroids.nbytes for clusters in clustered) / 1e6
+    print(f"{plan.device}, {torch.get_num_threads()} threads\n")
+    print("| `einsum_cluster` | one epoch | ratio | centroids |\n|---|---|---|---|")
+    print(
+        f"| {initialising:.1f} s | {epoch:.2f} s | {initialising / epoch:.1f} epochs "
+        f"| {centroids:,} ({megabytes:.0f} MB) |"
+    )
+
+
+if __name__ == "__main__":
+    main()
