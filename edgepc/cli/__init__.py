@@ -1,0 +1,89 @@
+"""The `edgepc` command.
+
+Each command is a module with a docstring (its help), `add_arguments` and `run`. They import what is slow
+to load inside `run`, so that `--help` is quick.
+"""
+
+from __future__ import annotations
+
+import argparse
+import io
+import logging
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+COMMANDS = ("train", "predict", "evaluate", "inspect", "export")
+
+_EXAMPLE = """\
+example:
+  edgepc train train.csv --label terrain -o mower
+  edgepc evaluate mower test.csv --adapt stream.csv --report mower.html
+  edgepc-agent mower --state state < messages.jsonl
+  edgepc inspect mower --state state
+
+Run `edgepc COMMAND --help` for a command's options."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    notices = logging.StreamHandler()
+    notices.setFormatter(logging.Formatter("note: %(message)s"))
+    notices.setLevel(logging.WARNING if is_first_rank() else logging.CRITICAL)
+    logging.root.addHandler(notices)
+    try:
+        arguments.run(arguments)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # The reader has what it wanted. Python flushes again at exit, which must not fail too.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + 13  # as if by SIGPIPE, which Windows lacks
+    except KeyboardInterrupt:
+        print(f"edgepc {arguments.command}: interrupted", file=sys.stderr)
+        return 128 + signal.SIGINT
+    except (ValueError, OSError, MemoryError) as error:
+        print(f"edgepc {arguments.command}: error: {_cause(error)}", file=sys.stderr)
+        return 1
+    finally:
+        logging.root.removeHandler(notices)
+    return 0
+
+
+def is_first_rank() -> bool:
+    """Under torchrun every rank trains, and only the first prints and writes."""
+    return os.environ.get("RANK", "0") == "0"
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, MemoryError):
+        return "out of memory. Use fewer rows or a smaller model."
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return str(error)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="edgepc",
+        description="Train probabilistic circuits that keep learning on the robot.",
+        epilog=_EXAMPLE,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND", required=True)
+    for name in COMMANDS:
+        module = import_module(f"{__name__}.{name}")
+        text = module.__doc__ or ""
+        command = commands.add_parser(
+            name,
+            help=text.partition("\n")[0],
+            description=text,
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,  # A new flag must not break a script that shortened an old one.
+        )
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser

@@ -1,0 +1,61 @@
+"""Loading the model and the rows that a command's arguments name. This module is slow to import."""
+
+from __future__ import annotations
+
+import logging
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from edgepc.cli import options
+from edgepc.report.scoring import Rows
+from edgepc.tables import read_table
+from edgepc.tables.checks import check_values
+from edgepc.tables.training import with_labels
+from edgepc_device.learner import Learner
+from edgepc_device.model import Model
+from edgepc_device.schema import Schema
+
+_log = logging.getLogger(__name__)
+
+
+def open_model(bundle: Path, state: Path | None = None, rule: str | None = None) -> Learner:
+    """A bundle with its state, which is only read."""
+    if state and not state.exists():
+        raise ValueError(f"--state: there is no folder {state}. Give the one that the device saves to.")
+    learner = Learner.open(bundle, state, rule)
+    if state and not learner.updates:
+        _log.warning(f"nothing has been learned into {state}, so this is the bundle alone")
+    return learner
+
+
+def bundle_files(bundle: Path) -> dict[str, int]:
+    """Each file's size in bytes."""
+    return {path.name: path.stat().st_size for path in sorted(bundle.iterdir()) if path.is_file()}
+
+
+def read_rows(
+    files: Sequence[Path], schema: Schema, arguments: Namespace, text: Sequence[str]
+) -> pd.DataFrame:
+    """The model's features, and the columns in `text`."""
+    table = read_table(
+        files, text=text, ignore=arguments.ignore, schema=schema, dialect=options.dialect(arguments)
+    )
+    check_values(table, schema)
+    return table
+
+
+def read_labelled(files: Sequence[Path], model: Model, arguments: Namespace) -> Rows:
+    """Rows to score or to learn. A classifier gets those that have a label."""
+    if not len(model.classes):
+        if arguments.label:
+            raise ValueError(f"{arguments.bundle} is a density, which has no classes: leave out --label")
+        return Rows(read_rows(files, model.schema, arguments, text=[]), None)
+    label = arguments.label or model.notes.get("label")
+    if not isinstance(label, str):
+        raise ValueError(f"{arguments.bundle} does not record which column holds the classes: pass --label")
+    if label in model.schema.names.words:
+        raise ValueError(f"--label: {label!r} is one of the model's features")
+    return Rows(with_labels(read_rows(files, model.schema, arguments, text=[label]), label), label)

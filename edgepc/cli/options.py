@@ -1,0 +1,78 @@
+"""Arguments that several commands take."""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from edgepc.tables import Dialect
+
+DATA_HELP = "one or more tables: CSV, TSV, Parquet, JSON lines or NPZ"
+
+
+def comma_separated(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def columns_option(text: str) -> dict[str, Any]:
+    """For a flag that takes A,B,C, and may be given again."""
+    return {"type": comma_separated, "action": "extend", "default": [], "metavar": "A,B", "help": text}
+
+
+def add_model(parser: ArgumentParser, state_required: bool = False) -> None:
+    parser.add_argument("bundle", type=Path, metavar="BUNDLE", help="the folder that `edgepc train` wrote")
+    parser.add_argument(
+        "--state",
+        type=Path,
+        required=state_required,
+        metavar="DIR",
+        help="include what a device has learned; the folder is only read",
+    )
+
+
+def add_output(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        required=True,
+        metavar="FOLDER",
+        help="the bundle to write; an older bundle there is replaced, and nothing else is",
+    )
+
+
+def add_report(parser: ArgumentParser) -> None:
+    parser.add_argument("--report", type=_page, metavar="PAGE.html", help="also write a page with charts")
+
+
+def _page(text: str) -> Path:
+    path = Path(text)
+    if path.suffix.lower() not in (".html", ".htm") or path.is_dir():  # so that no table is overwritten
+        raise ArgumentTypeError(f"{text} must be a file whose name ends in .html")
+    return path
+
+
+def add_table_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("reading tables").add_argument
+    add("--ignore", **columns_option("columns to leave out, such as a time or an id"))
+    add("--encoding", default="utf-8-sig", metavar="NAME", help="such as cp1252 or utf-16 (default: UTF-8)")
+    add("--decimal", default=".", choices=[".", ","], metavar="SIGN", help="the decimal sign, . or ,")
+    add("--thousands", default="", choices=[*",. '"], metavar="SIGN", help="the sign between thousands")
+    add("--skip-lines", default="", metavar="LINES", help="lines of each file to leave out, as in 1-3,5,last")
+    add("--no-header", action="store_true", help="there is no header: call the columns x0, x1 and so on")
+    add("--names", **columns_option("there is no header: call the columns this"))
+
+
+def dialect(arguments: Namespace) -> Dialect:
+    from edgepc.tables import Dialect
+
+    return Dialect(
+        encoding=arguments.encoding,
+        decimal=arguments.decimal,
+        thousands=arguments.thousands,
+        skip_lines=arguments.skip_lines,
+        no_header=arguments.no_header,
+        names=tuple(arguments.names),
+    )

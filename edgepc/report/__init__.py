@@ -1,0 +1,1 @@
+"""Reports: what they hold (`content`), and how that becomes text (`text`) or an HTML page (`page`)."""
