@@ -8,19 +8,17 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from edgepc.features import fit_inputs, learnable
+from edgepc.features import fit_inputs
+from edgepc.fitting import Fit, TrainingSet, Trial
+from edgepc.progress import progress
 from edgepc.settings import Settings
-from edgepc_device.circuit import Circuit, Family, Floats, Inputs, Ints, Kind
-from edgepc_device.engine import Engine
+from edgepc_device.circuit import Circuit, Family, Floats, Inputs, Kind
 from edgepc_device.learnspn.build import Builder
-from edgepc_device.learnspn.kernels.flows import expected_stats
+from edgepc_device.learnspn.kernels.flows import spread_rows
 from edgepc_device.learnspn.leaves import Leaves, real_moments
-from edgepc_device.learnspn.tree import Node, pack, unpack, walk
-from edgepc_device.model import Model
-from edgepc_device.schema import Schema
-from edgepc_device.vocabulary import Vocabulary
+from edgepc_device.learnspn.tree import Node, engine_for, pack, walk
+from edgepc_device.surgery import assemble, parts
 
 HELD_OUT_SHARE = 0.15
 MOST_HELD_OUT = 2000
@@ -55,50 +53,50 @@ LADDERS: dict[str, Sequence[Any]] = {
 }
 
 
-def fit_learnspn(schema: Schema, rows: NDArray[Any], labels: Ints, settings: Settings) -> Circuit:
-    """A circuit with one root for each label 0, 1, and so on."""
+def fit_learnspn(data: TrainingSet, settings: Settings) -> Fit:
     rng = np.random.default_rng(settings.random_state)
-    rows, seed = np.ascontiguousarray(rows, np.float64), int(rng.integers(2**32))
-    joint = settings.leaves != "gaussian"
-    held = _hold_out(labels, rng)
-    choice = Choice()
+    held = data.hold_out(min(HELD_OUT_SHARE, MOST_HELD_OUT / len(data.rows)), rng)
+    seed, joint = int(rng.integers(2**32)), settings.leaves != "gaussian"
+    choice, trials = Choice(epochs=settings.epochs or 0), []
     if held.sum() >= LEAST_HELD_OUT:
-        trial = _Training(schema, rows[~held], labels[~held], joint, seed)
-        choice = _choose(trial, rows[held], labels[held], free_form=settings.leaves == "auto")
-    training = _Training(schema, rows, labels, joint, seed)
-    circuits = training.circuits(choice)
-    return pack(circuits[0].inputs, [root for circuit in circuits for root in unpack(circuit)])
+        trial = _Training(data.subset(~held), joint, seed)
+        choice = _choose(trial, data.subset(held), settings)
+        trials.append(Trial(trial.circuit(choice), np.flatnonzero(held)))
+    return Fit(_Training(data, joint, seed).circuit(choice), trials)
 
 
-def _hold_out(labels: Ints, rng: np.random.Generator) -> NDArray[np.bool_]:
-    """The same share of every class, which leaves each at least one row."""
-    share, held = min(HELD_OUT_SHARE, MOST_HELD_OUT / len(labels)), np.zeros(len(labels), bool)
-    for label in range(labels.max() + 1):
-        members = np.flatnonzero(labels == label)
-        held[rng.choice(members, int(share * len(members)), replace=False)] = True
-    return held
+def _choose(training: _Training, held: TrainingSet, settings: Settings) -> Choice:
+    rows, labels = held.rows.astype(np.float64, order="C"), held.labels
 
-
-def _choose(training: _Training, rows: Floats, labels: Ints, free_form: bool) -> Choice:
     @cache
     def scores(choice: Choice) -> Floats:
         circuits = enumerate(training.circuits(choice))
-        return np.concatenate([training.engine(c).log_prob(rows[labels == label]) for label, c in circuits])
+        return np.concatenate(
+            [engine_for(training.schema, c).log_prob(rows[labels == label]) for label, c in circuits]
+        )
 
     def better(new: Choice, old: Choice) -> bool:
         return bool(np.clip(scores(new) - scores(old), -LARGEST_SAY, LARGEST_SAY).mean() > 1e-4)
 
     real = [feature.family == Family.REAL for feature in training.schema.features]
     priors = ["smoothing"] * (not all(real)) + ["strength"] * any(real)
-    form = ["warp", "dof"] * (free_form and any(real))
+    form = ["warp", "dof"] * (settings.leaves == "auto" and any(real))
     choice = Choice()
-    for name in (*priors, *form, "evidence", "least_rows", *priors):
-        choice = _climb(choice, name, better)
+    for name in progress([*priors, *form, "evidence", "least_rows", *priors, "epochs", *priors], "choosing"):
+        choice = (
+            _choose_em(choice, settings.epochs, better) if name == "epochs" else _climb(choice, name, better)
+        )
+    return choice
+
+
+def _choose_em(choice: Choice, epochs: int | None, better: Callable[[Choice, Choice], bool]) -> Choice:
+    if epochs == 0:
+        return choice
     refined = _climb(replace(choice, epochs=2), "temperature", better)
+    if epochs:
+        return replace(refined, epochs=epochs)
     while better(refined, choice):
         choice, refined = refined, replace(refined, epochs=min(refined.epochs + 2, MOST_EPOCHS))
-    for name in priors:
-        choice = _climb(choice, name, better)
     return choice
 
 
@@ -120,16 +118,15 @@ def _climb(choice: Choice, name: str, better: Callable[[Choice, Choice], bool]) 
 class _Training:
     """Circuits for one set of rows. Choices share the trees and the epochs that they have in common."""
 
-    def __init__(self, schema: Schema, rows: Floats, labels: Ints, joint: bool, seed: int) -> None:
-        self.schema, self._rows, self._seed = schema, rows, seed
-        self._members = [np.flatnonzero(labels == label) for label in range(labels.max() + 1)]
-        self._joint = joint and sum(feature.family == Family.REAL for feature in schema.features) > 1
+    def __init__(self, data: TrainingSet, joint: bool, seed: int) -> None:
+        self.schema, self._rows, self._members, self._seed = data.schema, data.rows, data.members(), seed
+        self._joint = joint and sum(feature.family == Family.REAL for feature in data.schema.features) > 1
         self._transformed: dict[bool, tuple[Inputs, Floats]] = {}
         self._trees: dict[tuple[float, int, bool], list[Node]] = {}
         self._refined: dict[tuple[Any, ...], list[Floats]] = {}
 
-    def engine(self, circuit: Circuit) -> Engine:
-        return Engine(Model.trained(self.schema, Vocabulary(()), circuit))
+    def circuit(self, choice: Choice) -> Circuit:
+        return assemble(part for circuit in self.circuits(choice) for part in parts(circuit))
 
     def circuits(self, choice: Choice) -> list[Circuit]:
         """One for each class."""
@@ -142,6 +139,7 @@ class _Training:
             node.prior = leaves.prior(node.kind, node.scope)
         circuits = [pack(inputs, [root]) for root in roots]
         for epoch in range(choice.epochs):
+            # Priors are not in the key: they hardly move the flows, and are chosen again afterwards.
             key = choice.evidence, choice.least_rows, choice.warp, choice.temperature, epoch
             if key not in self._refined:
                 self._refined[key] = self._epoch(circuits, choice)
@@ -153,7 +151,7 @@ class _Training:
     def _transform(self, warp: bool) -> tuple[Inputs, Floats]:
         if warp not in self._transformed:
             inputs = fit_inputs(self.schema, self._rows, warp=warp)
-            self._transformed[warp] = inputs, learnable(inputs, self._rows)
+            self._transformed[warp] = inputs, np.ascontiguousarray(inputs.learnable(self._rows))
         return self._transformed[warp]
 
     def _grow(self, choice: Choice) -> list[Node]:
@@ -168,11 +166,18 @@ class _Training:
 
     def _epoch(self, circuits: list[Circuit], choice: Choice) -> list[Floats]:
         _, values = self._transform(choice.warp)
-        rows = np.where(np.isnan(values), np.nan, self._rows)
-        return [
-            expected_stats(self.engine(circuit), rows[members], values[members], choice.temperature)
-            for circuit, members in zip(circuits, self._members, strict=True)
-        ]
+        rows = np.where(np.isnan(values), np.nan, self._rows).astype(np.float64, order="C")
+        stats = []
+        for circuit, members in zip(circuits, self._members, strict=True):
+            roots, temperatures = (
+                np.full(len(members), len(circuit) - 1),
+                np.full(len(circuit), choice.temperature),
+            )
+            engine = engine_for(self.schema, circuit)
+            stats.append(
+                spread_rows(engine, rows[members], values[members], roots, circuit.stats, temperatures)[0]
+            )
+        return stats
 
 
 def _pooled_spread(leaves: list[Node], features: int, joint: bool) -> tuple[Floats, Floats | None]:

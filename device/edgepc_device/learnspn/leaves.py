@@ -11,8 +11,9 @@ from edgepc_device.circuit import TINY, Family, Floats, Inputs, Ints, Kind, Prio
 from edgepc_device.learnspn.kernels.flows import add_rows
 from edgepc_device.learnspn.tree import NO_STATS, Node, product
 
-WIDEST_JOINT = 64  # features in one multivariate leaf, unless the circuit already has wider ones
+WIDEST_JOINT = 128  # features in one multivariate leaf, unless the circuit already has wider ones
 COMPLETION_PASSES = 3
+MOST_SMOOTHING = 0.1  # of a grown leaf, which starts from so few rows that more would drown them
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +45,7 @@ class Leaves:
                 scope, spread = node.scope[free], symmetric(node.prior.spread)[np.ix_(free, free)]
                 covariance[np.ix_(scope, scope)], variance[scope] = spread, spread.diagonal()
                 taken[scope], group[scope] = True, scope[0]
-        smoothing = discrete[0].prior.strength if discrete else 0.0
+        smoothing = min([MOST_SMOOTHING, *(node.prior.strength for node in discrete[:1])])
         real = [*joint, *single][0].prior if joint or single else Prior()
         return cls(
             inputs, smoothing, max(real.strength, 0.1), variance, covariance, real.floor, real.dof, group

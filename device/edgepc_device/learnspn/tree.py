@@ -20,6 +20,10 @@ from edgepc_device.circuit import (
     Kind,
     Prior,
 )
+from edgepc_device.engine import Engine
+from edgepc_device.model import Model
+from edgepc_device.schema import Schema
+from edgepc_device.vocabulary import Vocabulary
 
 NO_STATS = np.zeros(0)
 
@@ -47,7 +51,7 @@ class Node:
     def take_over(self, other: Node) -> None:
         """Compute what `other` does, and keep this node's place under its parent."""
         self.kind, self.scope, self.children = other.kind, other.scope, other.children
-        self.stats, self.prior = other.stats, other.prior
+        self.stats, self.prior, self.size = other.stats, other.prior, self.size or other.size
 
 
 def product(factors: list[Node]) -> Node:
@@ -99,6 +103,10 @@ def _block(node: Node) -> Block:
     if len(centroids) == len(links):
         clusters = Clusters(np.array([[child.size for child in node.children]]), np.array(centroids))
     return Block(node.kind, links, np.array([[child.count for child in node.children]]), node.prior, clusters)
+
+
+def engine_for(schema: Schema, circuit: Circuit) -> Engine:
+    return Engine(Model.trained(schema, Vocabulary(()), circuit))
 
 
 def is_tree(circuit: Circuit) -> bool:

@@ -1,41 +1,16 @@
 """Adding rows to a tree's statistics: to one leaf, or along the flows of the whole circuit."""
 
 import math
-from typing import Any
 
 import numpy as np
-from numba import types
-from numpy.typing import NDArray
 
-from edgepc_device.circuit import TINY, Circuit, Floats, Ints, Kind
+from edgepc_device.circuit import TINY, Floats, Ints, Kind
 from edgepc_device.engine import Engine
-from edgepc_device.kernels import layout as L
-from edgepc_device.kernels.evaluate import evaluate_branch, read_row
 from edgepc_device.kernels.jit import inner, kernel
-from edgepc_device.kernels.simd import at, start
 
 # A child with less than this share of a row leaves it to its siblings, which spares most of the work.
 LEAST_SHARE = 1e-3
 ROWS_AT_ONCE = 64
-
-
-@kernel(types.void(*L.BUFFERS, L.ROWS, types.float32[:, ::1]))
-def _evaluate(ints: Any, singles: Any, doubles: Any, rows: Any, out: Any) -> None:
-    m = L.memory(ints, singles, doubles)
-    branch = L.branch_at(m, m.ints[L.BRANCH_COUNT] - 1)
-    units = at(m.singles, m.ints[branch[L.FIRST_BLOCK] + L.UNITS])
-    for row in range(len(rows)):
-        read_row(m, branch, at(start(rows), row * rows.shape[1]))
-        evaluate_branch(m, branch)
-        for block in range(out.shape[1]):
-            out[row, block] = units[block]
-
-
-def block_values(engine: Engine, rows: Floats) -> NDArray[np.float32]:
-    """(rows, blocks): the log-values of valid rows in the last branch, whose blocks have width 1."""
-    out = np.empty((len(rows), len(engine.model.branches[-1].circuit)), np.float32)
-    _evaluate(*engine.buffers, rows, out)
-    return out
 
 
 @inner
@@ -123,39 +98,45 @@ def add_rows(
             _add_factorised(values[row], weights[index], kind, scope, size, stats)
 
 
-@kernel("void(f8[:, ::1], f4[:, ::1], i8[:, ::1], i8[::1], i8[::1], f8[::1], f8[::1], f8, f8[::1])")
+@kernel(
+    "void(f8[:, ::1], f8[:, ::1], i8[::1], i8[:, ::1], i8[::1], i8[::1], "
+    "f8[::1], f8[::1], f8[::1], f8[::1], f8[::1])"
+)
 def _descend(
     values: Floats,
     scores: Floats,
+    roots: Ints,
     blocks: Ints,
     links: Ints,
     size: Ints,
     priors: Floats,
-    old: Floats,
-    temperature: float,
-    new: Floats,
+    guide: Floats,
+    temperatures: Floats,
+    stats: Floats,
+    totals: Floats,
 ) -> None:
     """`blocks` holds each one's kind, first and last link, first and last statistic, and prior."""
     pending, flows, shares = np.empty(len(blocks), np.int64), np.empty(len(blocks)), np.empty(len(blocks))
     for row in range(len(values)):
-        pending[0], flows[0], top = len(blocks) - 1, 1.0, 1
+        pending[0], flows[0], top = roots[row], 1.0, 1
         while top:
             top -= 1
-            block, flow = blocks[pending[top]], flows[top]
-            kind, own, first, last = block[0], links[block[1] : block[2]], block[3], block[4]
+            index, flow = pending[top], flows[top]
+            kind, first, last = blocks[index, 0], blocks[index, 3], blocks[index, 4]
+            own = links[blocks[index, 1] : blocks[index, 2]]
+            totals[index] += flow
             if kind == Kind.MULTIVARIATE:
-                _add_multivariate(
-                    values[row], flow, own, old[first:last], priors[block[5] :], new[first:last]
-                )
+                prior = priors[blocks[index, 5] :]
+                _add_multivariate(values[row], flow, own, guide[first:last], prior, stats[first:last])
             elif kind < Kind.PRODUCT:
-                _add_factorised(values[row], flow, kind, own, size, new[first:last])
+                _add_factorised(values[row], flow, kind, own, size, stats[first:last])
             elif kind == Kind.PRODUCT:
                 for child in own:
                     pending[top], flows[top], top = child, flow, top + 1
             else:
                 peak, mass = -np.inf, 0.0
                 for edge, child in enumerate(own):
-                    shares[edge] = (scores[row, child] + math.log(old[first + edge] + TINY)) / temperature
+                    shares[edge] = (scores[row, child] + guide[first + edge]) / temperatures[index]
                     peak = max(peak, shares[edge])
                 for edge in range(len(own)):
                     kept = shares[edge] - peak > math.log(LEAST_SHARE)
@@ -163,23 +144,28 @@ def _descend(
                     mass += shares[edge]
                 for edge, child in enumerate(own):
                     if shares[edge] > 0:
-                        new[first + edge] += flow * shares[edge] / mass
+                        stats[first + edge] += flow * shares[edge] / mass
                         pending[top], flows[top], top = child, flow * shares[edge] / mass, top + 1
 
 
-def expected_stats(engine: Engine, rows: Floats, values: Floats, temperature: float) -> Floats:
-    """EM's step for a model that is one tree: the statistics of rows, each spread along its flows.
+def spread_rows(
+    engine: Engine, rows: Floats, values: Floats, roots: Ints, guide: Floats, temperatures: Floats
+) -> tuple[Floats, Floats]:
+    """EM's step in the last branch, a tree: the statistics of rows, and the flow through each block.
 
-    A temperature above 1 evens the flows out, which shrinks a sum's children towards each other.
+    Each row starts at its block in `roots`. Sums take their weights from the `guide` statistics. A
+    temperature above 1 evens a sum's flows out, which shrinks its children towards each other.
     """
-    circuit: Circuit = engine.model.factory.circuit
-    links, stats = circuit.link_start, circuit.stat_start
+    circuit = engine.model.branches[-1].circuit
+    links, first = circuit.link_start, circuit.stat_start
     blocks = np.column_stack(
-        [circuit.kind, links[:-1], links[1:], stats[:-1], stats[1:], circuit.prior_start]
+        [circuit.kind, links[:-1], links[1:], first[:-1], first[1:], circuit.prior_start]
     )
-    tree = blocks, circuit.links.astype(np.int64), circuit.inputs.size.astype(np.int64), circuit.priors
-    new = np.zeros_like(circuit.stats)
-    for first in range(0, len(rows), ROWS_AT_ONCE):
-        part = slice(first, first + ROWS_AT_ONCE)
-        _descend(values[part], block_values(engine, rows[part]), *tree, circuit.stats, temperature, new)
-    return new
+    tree = blocks, circuit.links.astype(np.int64), circuit.inputs.size.astype(np.int64), circuit.priors.copy()
+    guide = np.log(guide + TINY, out=guide.copy(), where=np.repeat(circuit.kind == Kind.SUM, np.diff(first)))
+    stats, flows = np.zeros(len(guide)), np.zeros(len(circuit))
+    for row in range(0, len(rows), ROWS_AT_ONCE):
+        part = slice(row, row + ROWS_AT_ONCE)
+        scores = engine.unit_values(rows[part])
+        _descend(values[part], scores, roots[part], *tree, guide, temperatures, stats, flows)
+    return stats, flows
