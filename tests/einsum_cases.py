@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from edgepc.einsum import Training, make_plan
+from edgepc.fitting import TrainingSet
 from edgepc.settings import Settings
 from edgepc_device.circuit import Family
 from edgepc_device.schema import Feature, Schema
@@ -36,8 +37,8 @@ def mixed_table(features=7, rows=90, missing=0.1, seed=0):
 
 def start(schema, rows, labels, changes=None, **settings):
     settings = {"units": 3, "repetitions": 2, "epochs": 2, "random_state": 0, "device": "cpu", **settings}
-    plan = make_plan(schema, rows, labels, Settings(**settings))
-    return Training(replace(plan, **changes or {}), rows, labels)
+    data = TrainingSet(schema, rows, labels)
+    return Training(replace(make_plan(data, Settings(**settings)), **changes or {}), data)
 
 
 def train(*arguments, **settings):

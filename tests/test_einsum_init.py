@@ -9,7 +9,7 @@ import reference
 from edgepc.einsum import initialisers
 from edgepc.einsum.kmeans import Problem, kmeans
 from edgepc.einsum.layers import Smoothing
-from edgepc.features import describe, learnable
+from edgepc.features import describe
 from edgepc_device.circuit import Anchor, Inputs, Kind
 from einsum_cases import mixed_table, start
 
@@ -132,7 +132,7 @@ def test_the_stored_centroids_route_the_rows_to_the_stored_sizes(per_class, samp
     circuit = start(schema, rows, labels, init="einsum_cluster", per_class=per_class, units=2).circuit()
     blocks = circuit.blocks()
     sizes = [np.zeros_like(block.clusters.sizes) for block in blocks]
-    for values, label in zip(learnable(circuit.inputs, rows), labels, strict=True):
+    for values, label in zip(circuit.inputs.learnable(rows), labels, strict=True):
         route(circuit, blocks, sizes, values, *reference.root_units(circuit)[label])
     for block, routed in zip(blocks, sizes, strict=True):
         np.testing.assert_array_equal(block.clusters.sizes, routed)

@@ -7,15 +7,13 @@ import json
 import os
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import safetensors.torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from edgepc.einsum.plan import Plan
-from edgepc_device.circuit import Ints
+from edgepc.fitting import TrainingSet
 
 
 @dataclass
@@ -29,14 +27,15 @@ class Position:
 
 
 class Checkpoint:
-    def __init__(self, path: Path, plan: Plan, rows: NDArray[Any], labels: Ints) -> None:
+    def __init__(self, path: Path, plan: Plan, data: TrainingSet) -> None:
         if not os.access(path.parent, os.W_OK):
             raise ValueError(f"cannot write the checkpoint {path}: its folder is missing or read-only")
         self._path = path
         digest = hashlib.sha256(repr(replace(plan, device="", checkpoint=None)).encode())
-        for first in range(0, len(rows), 1024):
-            digest.update(rows[first : first + 1024].tobytes())
-        digest.update(labels.astype(np.int64).tobytes())
+        for first in range(0, len(data.rows), 1024):
+            digest.update(data.rows[first : first + 1024].tobytes())
+        for numbers in (data.labels, data.groups):
+            digest.update(b"" if numbers is None else numbers.astype(np.int64).tobytes())
         self._run = digest.hexdigest()
 
     def load(self) -> tuple[Position, dict[str, Tensor]] | None:

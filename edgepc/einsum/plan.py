@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from edgepc.einsum.layers import Smoothing
 from edgepc.einsum.layout import Shape
 from edgepc.features import fit_inputs
+from edgepc.fitting import TrainingSet
 from edgepc.settings import Settings
-from edgepc_device.circuit import Family, Inputs, Ints
+from edgepc_device.circuit import Family, Inputs
 from edgepc_device.schema import Schema
 
 DISCRIMINATIVE = ("cross_entropy", "hybrid")
@@ -53,8 +54,9 @@ class Plan:
         return int(np.clip(budget // _floats_per_row(self.shape, self.inputs), 16, 4096))
 
 
-def make_plan(schema: Schema, rows: NDArray[Any], labels: Ints, settings: Settings) -> Plan:
-    classes, objective = int(labels.max()) + 1, settings.objective
+def make_plan(data: TrainingSet, settings: Settings) -> Plan:
+    schema, rows = data.schema, data.rows
+    classes, objective = int(data.labels.max()) + 1, settings.objective
     if settings.leaves == "multivariate":
         raise ValueError("structure rat needs leaves that factorise: use gaussian, or structure mixture")
     if objective in DISCRIMINATIVE and classes < 2:

@@ -9,7 +9,6 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from edgepc.features import learnable
 from edgepc_device.circuit import Inputs, Ints
 
 PADDING = -1  # in an array of row numbers: no row. It reads the last row, which then gets no flow
@@ -26,7 +25,7 @@ class Table:
         total, seen = np.zeros((2, len(inputs)))
         step = max(1, _VALUES_AT_ONCE // len(inputs))
         for first in range(0, len(rows), step):
-            values = learnable(inputs, rows[first : first + step])
+            values = inputs.learnable(rows[first : first + step])
             known = ~np.isnan(values)
             total += values.sum(axis=0, where=known)
             seen += known.sum(axis=0)
@@ -46,7 +45,7 @@ class Table:
         values = torch.empty(*index.shape, len(self._inputs))
         flat, step = index.flatten().cpu().numpy(), max(1, _VALUES_AT_ONCE // len(self._inputs))
         for first, part in zip(range(0, len(flat), step), values.flatten(0, -2).split(step), strict=True):
-            part.copy_(torch.from_numpy(learnable(self._inputs, self._rows[flat[first : first + step]])))
+            part.copy_(torch.from_numpy(self._inputs.learnable(self._rows[flat[first : first + step]])))
         return values.to(self.device)
 
 

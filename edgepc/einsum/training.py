@@ -21,7 +21,7 @@ from edgepc.einsum.objectives import ExpectationMaximisation, GradientDescent, O
 from edgepc.einsum.plan import Plan
 from edgepc.einsum.table import Table, deal
 from edgepc.einsum.workers import Workers
-from edgepc.features import learnable
+from edgepc.fitting import Fit, TrainingSet, Trial
 from edgepc.progress import progress
 from edgepc_device.circuit import Circuit, Floats, Ints
 
@@ -32,21 +32,21 @@ _JITTER = 0.05
 class Training:
     """Making one initialises the network."""
 
-    def __init__(self, plan: Plan, rows: NDArray[Any], labels: Ints) -> None:
+    def __init__(self, plan: Plan, data: TrainingSet) -> None:
         self._plan, self._workers = plan, Workers(plan.device)
-        self._checkpoint = Checkpoint(plan.checkpoint, plan, rows, labels) if plan.checkpoint else None
+        self._checkpoint = Checkpoint(plan.checkpoint, plan, data) if plan.checkpoint else None
         saved = self._checkpoint.load() if self._checkpoint else None
         seed = self._workers.agree_on(secrets.randbits(63)) if plan.seed is None else int(plan.seed)
         self._position, self._saved = saved or (Position(seed), {})
         if self._workers.agree_on(self._position.epoch) != self._position.epoch:
             raise ValueError(f"every process must see the checkpoint {plan.checkpoint}: use a shared folder")
-        if not plan.labelled:
-            labels = np.arange(len(rows)) % plan.shape.roots
+        self._labels = data.labels if plan.labelled else np.arange(len(data.rows)) % plan.shape.roots
         rng = np.random.default_rng(self._position.seed)
         self.network = Network(Layout(plan.shape, rng), plan.inputs, plan.smoothing, plan.device)
-        self._table = Table(plan.inputs, rows, labels, plan.device)
-        self._labels = labels
-        self._learned, self._held_out = _split(labels, plan.validation if plan.epochs else 0, rng)
+        self._table = Table(plan.inputs, data.rows, self._labels, plan.device)
+        held_out = data.hold_out(plan.validation if plan.epochs else 0, rng)
+        held_out &= held_out.sum() >= _FEWEST_HELD_OUT
+        self._learned, self._held_out = np.flatnonzero(~held_out), np.flatnonzero(held_out)
         self._origin = initialise(self.network, plan, self._table, self._groups(self._learned), rng)
         self._workers.agree(self.network.parameters)
         self._passes = Passes(self.network, plan, self._table, self._workers, rng)
@@ -122,6 +122,18 @@ class Training:
                 position.best_score, position.best_epoch = score, position.epoch
                 best.copy_(self.network.parameters)
 
+    def finish(self) -> Fit:
+        """Go through all epochs. EM then takes one more step, so that it learns the held-out rows too."""
+        for _ in self.epochs():
+            pass
+        if self._plan.objective != "em" or not len(self._held_out):
+            circuit = self.circuit()
+            return Fit(circuit, [Trial(circuit, self._held_out)] if len(self._held_out) else [])
+        counts = self._passes.counts(self._index(np.arange(len(self._labels))))
+        trial = Trial(to_circuit(self.network, counts, None), self._held_out)
+        self.network.maximise(counts)
+        return Fit(to_circuit(self.network, counts, self._origin), [trial])
+
     def circuit(self) -> Circuit:
         """The network as it is now. This takes a pass over the training rows, for the flows."""
         return to_circuit(self.network, self._passes.counts(self._index(self._learned)), self._origin)
@@ -131,17 +143,7 @@ class Training:
         self.network.refresh()
         inputs, step, parts = self._plan.inputs, self._plan.rows_at_once, []
         for first in range(0, len(rows), step):
-            values = torch.tensor(learnable(inputs, rows[first : first + step]), device=self._plan.device)
+            values = torch.tensor(inputs.learnable(rows[first : first + step]), device=self._plan.device)
             roots = self.network.up(values[None].float(), not values.isnan().any()).roots
             parts.append((roots.flatten(0, 1) + log_constant(inputs, values)).T.cpu().numpy())
         return np.concatenate(parts)
-
-
-def _split(labels: Ints, share: float, rng: np.random.Generator) -> tuple[Ints, Ints]:
-    """The rows to learn from, and those held out: the same share of each class, rounded down."""
-    held_out = np.zeros(len(labels), bool)
-    for label in np.unique(labels):
-        rows = np.flatnonzero(labels == label)
-        held_out[rng.choice(rows, int(share * len(rows)), replace=False)] = True
-    held_out &= held_out.sum() >= _FEWEST_HELD_OUT
-    return np.flatnonzero(~held_out), np.flatnonzero(held_out)

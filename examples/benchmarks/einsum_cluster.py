@@ -12,6 +12,7 @@ import torch
 
 from edgepc.einsum import Training, make_plan
 from edgepc.features import describe
+from edgepc.fitting import TrainingSet
 from edgepc.settings import Settings
 from examples.datasets import load_images
 
@@ -24,7 +25,7 @@ def main() -> None:
     parser.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
     arguments = parser.parse_args()
     images = load_images("mnist", arguments.data)
-    (schema, rows), labels = describe(images.x_train[:ROWS], "binomial"), images.y_train[:ROWS]
+    data = TrainingSet(*describe(images.x_train[:ROWS], "binomial"), images.y_train[:ROWS])
     settings = Settings(
         init="einsum_cluster",
         objective="nll",
@@ -37,9 +38,9 @@ def main() -> None:
         device=arguments.device,
         random_state=0,
     )
-    plan = make_plan(schema, rows, labels, settings)
+    plan = make_plan(data, settings)
     start = time.perf_counter()
-    training = Training(plan, rows, labels)
+    training = Training(plan, data)
     ends = [time.perf_counter() for _ in training.epochs()]
     initialising, epoch = ends[0] - start, (ends[-1] - ends[0]) / EPOCHS
     clustered = [block.clusters for block in training.circuit().blocks() if block.clusters]

@@ -14,6 +14,7 @@ import numpy as np
 
 from edgepc.einsum import fit_rat
 from edgepc.features import describe
+from edgepc.fitting import TrainingSet
 from edgepc.settings import Settings
 from examples.datasets import load_images
 
@@ -32,7 +33,7 @@ def measure(folder: str | None, size: int) -> tuple[float, float]:
     settings = Settings(objective="nll", repetitions=2, units=10, epochs=1, device="cpu", random_state=0)
     Path("/proc/self/clear_refs").write_text("5")  # Linux forgets the peak so far
     before = megabytes("VmRSS")
-    fit_rat(schema, rows, np.zeros(size, int), settings)
+    fit_rat(TrainingSet(schema, rows, np.zeros(size, int)), settings)
     return rows.nbytes / 1e6, megabytes("VmHWM") - before
 
 

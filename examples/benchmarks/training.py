@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 
 from edgepc.einsum import Training, make_plan
 from edgepc.features import describe
+from edgepc.fitting import TrainingSet
 from edgepc.settings import Settings
 from examples.benchmarks import training_peers as peers
 from examples.datasets import load_images
@@ -39,7 +40,7 @@ class Entrant:
 
 def ours(images: NDArray[Any], leaves: str, objective: str, batch: int, device: str) -> Entrant:
     """A run is a whole epoch, with its shuffling and the transform of the rows."""
-    schema, rows = describe(images, leaves)
+    data = TrainingSet(*describe(images, leaves), np.zeros(len(images), int))
     settings = Settings(
         init="random",
         objective=objective,
@@ -53,12 +54,11 @@ def ours(images: NDArray[Any], leaves: str, objective: str, batch: int, device: 
         device=device,
         random_state=0,
     )
-    labels = np.zeros(len(rows), int)
-    training = Training(make_plan(schema, rows, labels, settings), rows, labels)
+    training = Training(make_plan(data, settings), data)
     epochs = training.epochs()
     next(epochs)
     name = "edgepc, Adam" if objective == "nll" else "edgepc, mini-batch EM"
-    return Entrant(name, len(training.network.parameters), len(rows), lambda: next(epochs))
+    return Entrant(name, len(training.network.parameters), len(images), lambda: next(epochs))
 
 
 def theirs(peer: peers.Peer, images: NDArray[Any], leaves: str, batch: int, device: str) -> Entrant:
