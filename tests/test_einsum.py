@@ -1,6 +1,7 @@
 """Einsum networks: the torch evaluator, the objectives and the export."""
 
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from scipy import special
@@ -12,6 +13,7 @@ from edgepc_device.engine import Engine
 from edgepc_device.model import Model
 from edgepc_device.validation import validate
 from edgepc_device.vocabulary import Vocabulary
+from edgepc_export.graph import build_graph
 from einsum_cases import INITS, OBJECTIVES, mixed_table, start, train
 
 
@@ -51,6 +53,9 @@ def test_all_evaluators_agree_after_training(objective, per_class):
     np.testing.assert_allclose(expected[-1], np.log(1 / 3))
     np.testing.assert_allclose(training.log_likelihood(rows) + np.log(1 / 3), expected, atol=1e-3)
     np.testing.assert_allclose(Engine(model).log_joint(rows), expected, atol=1e-3)
+    session = onnxruntime.InferenceSession(build_graph(model).SerializeToString())
+    (exported,) = session.run(["log_joint"], {"x": rows.astype(np.float32)})
+    np.testing.assert_allclose(exported, expected, atol=1e-3)
 
 
 @pytest.mark.parametrize("per_class", [True, False])

@@ -1,0 +1,61 @@
+"""Test accuracy of Einsum networks on MNIST and Fashion-MNIST, through the estimator.
+
+python -m examples.benchmarks.einsum_accuracy --data DIR
+"""
+
+from __future__ import annotations
+
+import argparse
+import time
+from typing import Any
+
+from edgepc import CircuitClassifier
+from examples.datasets import load_images
+
+METHODS: dict[str, dict[str, Any]] = {
+    "init": {"epochs": 0},
+    "em": {"objective": "em"},
+    "nll": {"objective": "nll"},
+    "cross_entropy": {"objective": "cross_entropy"},
+    "hybrid": {"objective": "hybrid"},
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--data", help="a folder with the data sets; without it, they are downloaded")
+    parser.add_argument("--device", default="auto")
+    for name, choices in [
+        ("sets", ["mnist", "fashion"]),
+        ("leaves", ["gaussian", "binomial"]),
+        ("methods", list(METHODS)),
+    ]:
+        parser.add_argument(f"--{name}", nargs="+", choices=choices, default=choices)
+    arguments = parser.parse_args()
+    print("| data | leaves | method | test accuracy | test log-likelihood | fit |\n" + "|---" * 6 + "|")
+    for name in arguments.sets:
+        images = load_images(name, arguments.data)
+        for leaves in arguments.leaves:
+            for method in arguments.methods:
+                settings = {"leaves": leaves, "device": arguments.device, **METHODS[method]}
+                model = CircuitClassifier(structure="rat", random_state=0, **settings)
+                start = time.perf_counter()
+                model.fit(images.x_train, images.y_train)
+                seconds = time.perf_counter() - start
+                accuracy, likelihood = (
+                    model.score(images.x_test, images.y_test),
+                    model.score_samples(images.x_test),
+                )
+                cells = (
+                    name,
+                    leaves,
+                    method,
+                    f"{accuracy:.2%}",
+                    f"{likelihood.mean():,.0f}",
+                    f"{seconds:.0f} s",
+                )
+                print(f"| {' | '.join(cells)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
