@@ -95,12 +95,14 @@ def test_train_says_what_it_used_and_what_it_left_out(tmp_path):
     table = garden(0, grounds=("NA", "None", "grass")).assign(clock=range(150), run_id=7)
     table.loc[[3, 9], "ground"] = ""
     table.loc[20, "ground"] = "Grass"
+    table.loc[30, "tyre"] = "wide."
     command = ["train", save(table, tmp_path / "t.csv"), "--label", "ground", "-o", tmp_path / "b"]
     result = edgepc(*command)
-    assert "6 features: ax_mean, ax_std, current, tyre (2 values), clock, run_id" in result.out
+    assert "6 features: ax_mean, ax_std, current, tyre (3 values), clock, run_id" in result.out
     assert "left out 2 of 150 rows" in result.err and "t.csv, line 5" in result.err
     assert "--ignore 'clock','run_id'" in result.err
-    assert "line 22: 'Grass' and 'grass' are learned as two classes" in result.err
+    assert "line 22, column 'ground': 'Grass' and 'grass' are learned as different" in result.err
+    assert "line 32, column 'tyre': 'wide.' and 'wide'" in result.err
     assert "--ignore" not in edgepc(*command, "--ignore", "clock,run_id").err
     runtime = Runtime.load(tmp_path / "b")
     assert list(runtime.classes) == ["Grass", "NA", "None", "grass"] and len(runtime.features) == 4
@@ -121,6 +123,18 @@ def test_numbers_as_labels_and_categories(tmp_path):
     assert list(Runtime.load(tmp_path / "b").classes) == [1, 2, 10]
     other = save(table.assign(gear=table.gear * 1.0, on=table.on * 1), tmp_path / "u.csv")
     assert scores(tmp_path / "b", other) == scores(tmp_path / "b", tmp_path / "t.csv")
+
+
+def test_a_flag_that_was_always_true_in_training_is_still_a_flag(tmp_path):
+    edgepc(
+        "train",
+        save(garden(0).assign(on=True), tmp_path / "t.csv"),
+        "--label",
+        "ground",
+        "-o",
+        tmp_path / "b",
+    )
+    assert scores(tmp_path / "b", save(garden(1).assign(on=False), tmp_path / "u.csv"))["accuracy"] == 1
 
 
 def test_too_many_classes_or_values_are_refused(tmp_path):
@@ -162,7 +176,7 @@ def test_adapting_in_memory_equals_the_device_and_its_export(home, tmp_path):
     for same in (scores("mower", "test.csv", "--state", "state"), scores(tmp_path / "new", "test.csv")):
         assert same["accuracy"] == adapted["accuracy"]
         assert same["log_loss"] == pytest.approx(adapted["log_loss"], rel=1e-3)
-    twice = scores("mower", "test.csv", "--adapt", "stream.csv", "--adapt", "stream.csv")
+    twice = scores("mower", "test.csv", "--adapt", "stream.csv", "stream.csv")
     resumed = scores("mower", "test.csv", "--state", "state", "--adapt", "stream.csv")
     assert resumed["log_loss"] == pytest.approx(twice["log_loss"], rel=1e-3)
     assert contents(home / "state") == before
@@ -188,7 +202,8 @@ def test_what_the_model_never_saw_is_reported(tmp_path):
     result = edgepc("evaluate", "mower", table, "--json")
     assert json.loads(result.out)["accuracy"] == 0.75
     assert "no class ice" in result.err and "line 2, column 'tyre': training never saw 'flat'" in result.err
-    assert scores("mower", table, "--adapt", table)["accuracy"] > 0.9
+    result = edgepc("evaluate", "mower", table, "--adapt", table, "--json")
+    assert json.loads(result.out)["accuracy"] > 0.9 and "added to the classes: ice" in result.err
 
 
 def test_a_bundle_from_arrays_needs_the_label_named(tmp_path):
@@ -222,6 +237,7 @@ def test_formulas_stay_text_in_predictions(tmp_path):
         ("evaluate mower test.csv --adapt stream.csv --rule folw", "flow"),
         ("evaluate mower test.csv --report test.csv", "ends in .html"),
         ("inspect mower --state absent", "absent"),
+        ("evaluate mower test.csv --state state --adapt stream.csv --rule grow", "learned by"),
         ("export mower --state absent -o new", "absent"),
         ("export mower --state state -o mower", "another folder"),
         ("export mower --state state -o state", "state"),

@@ -41,6 +41,7 @@ SAME = {
     "clean": CLEAN,
     "semicolons": SEMICOLONS,
     "tabs": CLEAN.replace(",", "\t"),
+    "tabs after commas": CLEAN.replace(",", ",\t"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),
     "byte-order mark": "\ufeff" + CLEAN,
@@ -136,6 +137,24 @@ def test_a_number_that_breaks_the_declared_notation_is_refused(write, cell, dial
         read_table(write(f"a;b\n{cell};1\n"), dialect=dialect)
 
 
+@pytest.mark.parametrize(
+    ("content", "no_header", "expected"),
+    [
+        ("v, m/s;f, N\n1,5;2\n", False, {"v, m/s": [1.5], "f, N": [2]}),
+        ('"v\nm/s";f\n1,5;2\n', False, {"v\nm/s": [1.5], "f": [2]}),
+        ("v\n1,5\n", False, {"v": [1.5]}),
+        ("1,5;2,5\n3,5;4,5\n", True, {"x0": [1.5, 3.5], "x1": [2.5, 4.5]}),
+    ],
+)
+def test_commas_in_cells_are_not_taken_for_the_separator(write, content, no_header, expected):
+    assert values(read_table(write(content), dialect=Dialect(decimal=",", no_header=no_header))) == expected
+
+
+def test_a_row_of_empty_cells_is_announced(write, caplog):
+    assert len(read_table(write("a,b\n1,2\n\n,\nnan,nan\n"))) == 2
+    assert "lines of empty cells (1, from line 4)" in caplog.text
+
+
 def test_too_many_rows_are_refused_before_the_end_is_reached(write, monkeypatch):
     monkeypatch.setattr(source, "MAX_ROWS", 100_000)
     with pytest.raises(ValueError, match="too large"):
@@ -203,8 +222,8 @@ def test_a_pickle_in_an_npz_is_not_loaded(tmp_path):
         ('{"speed": [1]}\n', "is not a number"),
         ('{"sped": 2}\n', "Did you mean 'speed'"),
         ('{"speed": 2, "speed": 3}\n', "given twice"),
-        ("[1]\n", "not an object"),
-        ("[" * 100_000 + "\n", "nested too deeply"),
+        ("[1]\n", "starts a JSON array"),
+        ('{"a":' * 100_000 + "\n", "nested too deeply"),
     ],
     ids=range(7),
 )

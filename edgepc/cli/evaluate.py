@@ -21,6 +21,8 @@ from edgepc_device.rules import RULES
 if TYPE_CHECKING:
     from edgepc.report.scoring import Scores
 
+_log = logging.getLogger(__name__)
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_model(parser)
@@ -29,10 +31,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--adapt",
         type=Path,
-        action="append",
+        nargs="+",
+        action="extend",
         default=[],
         metavar="STREAM",
-        help="a table to learn first, in order; may be given again",
+        help="tables to learn first, in order",
     )
     parser.add_argument(
         "--rule", choices=RULES, help="how to learn the stream (default: as the state did, or flow)"
@@ -54,11 +57,14 @@ def run(arguments: Namespace) -> None:
     runtime, model = Runtime(learner), learner.rule.bundle
     rows = read_labelled(arguments.data, model, arguments)
     stream = read_labelled(arguments.adapt, model, arguments) if arguments.adapt else None
+    known = len(runtime.classes)
     frozen = Scores.of(Runtime(Learner(model)), rows) if stream or arguments.state else None
     curve = [(0, main_score(runtime, rows))] if stream and arguments.report else []
     for learned in learn(runtime, stream) if stream else ():
         if arguments.report:
             curve.append((learned, main_score(runtime, rows)))
+    if added := runtime.classes[known:]:
+        _log.warning(f"the stream added to the classes: {listed(added)}")
     scores = Scores.of(runtime, rows)
     _show(arguments, len(rows), len(stream) if stream else 0, scores, frozen)
     if arguments.report:
@@ -86,9 +92,7 @@ def _show(arguments: Namespace, rows: int, learned: int, scores: Scores, frozen:
     from edgepc.report.scoring import FIGURES
 
     if scores.answers and (unknown := scores.answers.classes[scores.answers.known :]):
-        logging.getLogger(__name__).warning(
-            f"the model has no class {listed(unknown)}: those rows count as wrong"
-        )
+        _log.warning(f"the model has no class {listed(unknown)}: those rows count as wrong")
     if arguments.json:
         extra = {"learned": learned, "frozen": frozen.figures()} if frozen else {}
         print(json.dumps({**scores.figures(), "rows": rows, **extra}))

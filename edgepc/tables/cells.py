@@ -29,7 +29,7 @@ MISSING_WORDS = (
     *("?", "-", "--", ".", "\N{EN DASH}", "\N{EM DASH}", "\\n"),
 )
 _MISSING = pa.array(["", *MISSING_WORDS], pa.large_string())
-_FLAGS = {"false": 0.0, "true": 1.0}
+_FLAGS = {"false": 0, "true": 1}
 _SPACES = " \N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}"
 _PLAIN_NUMBER = r"(?i)^[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[-+]?[0-9]+)?|inf|infinity)$"
 # What a person would call a number: 1.234,5 or (12) or 5- or $5 or 12 % or 3.3V. Not 4WD, and not a date.
@@ -76,12 +76,13 @@ class Column:
             self._add_numbers(self._parse(text, dialect, place), place)
 
     def finish(self) -> Any:
-        """The column as floats, or as a `pandas.Categorical` of text."""
+        """The column as floats, or as a `pandas.Categorical` of text or of flags."""
         if self.reading not in (Reading.WORD, Reading.TEXT):
             return np.frombuffer(self._numbers)
         codes = np.frombuffer(self._codes, np.intc)
         if self.reading == Reading.WORD and all(word.lower() in _FLAGS for word in self._words):
-            return np.array([*(_FLAGS[word.lower()] for word in self._words), np.nan])[codes]
+            flags = np.array([*(_FLAGS[word.lower()] for word in self._words), -1])
+            return pd.Categorical.from_codes(flags[codes], pd.Index([False, True]))
         if self._read_as_missing:
             _log.warning(
                 f"column {self.name!r}: read {', '.join(map(repr, sorted(self._read_as_missing)))} as "

@@ -9,6 +9,7 @@ from __future__ import annotations
 import csv
 import logging
 import re
+from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
@@ -23,7 +24,7 @@ from edgepc.tables.source import Batch, Batches, TableError, batch_rows, check_s
 
 _log = logging.getLogger(__name__)
 
-_SEPARATORS = "\t;,|"  # A tie goes to the first: a name holds a comma sooner than a tab.
+_SEPARATORS = "\t;,|"  # in order of preference: a cell holds a comma sooner than a tab
 _NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
 _HEAD_LINES = 100
 _DROP_LAST = "--skip-lines last leaves it out."
@@ -34,12 +35,7 @@ Record = tuple[int, list[str]]  # its first line, and its cells
 def read_delimited(path: Path, dialect: Dialect) -> Batches:
     lines = numbered_lines(path, dialect)
     head = list(islice(lines, _HEAD_LINES))
-    first = next((text for _, text in head if text.strip(" \n" + _SEPARATORS)), "")
-    if "\0" in first:
-        raise TableError(f"{path} has NUL bytes in its first line. If it is text, try --encoding utf-16-le.")
-    unquoted = re.sub(r'"[^"]*"', "", first)
-    separator = max(_SEPARATORS, key=unquoted.count) if set(unquoted) & set(_SEPARATORS) else ","
-    file = _File(path, head, separator)
+    file = _File(path, head, dialect.decimal)
     records = file.records(chain(head, lines))
     if (top := next(records, None)) is None:
         raise TableError(f"{path} is empty")
@@ -53,13 +49,29 @@ def read_delimited(path: Path, dialect: Dialect) -> Batches:
 
 
 class _File:
-    def __init__(self, path: Path, head: list[tuple[int, str]], separator: str) -> None:
-        self.path, self.head, self.separator = path, head, separator
+    def __init__(self, path: Path, head: list[tuple[int, str]], decimal: str) -> None:
+        self.path, self.head = path, head
+        unquoted = re.sub(r'"[^"]*"', "q", "".join(text for _, text in head)).replace(",\t", ",")
+        first, second, *_ = [line for line in unquoted.split("\n") if line.strip(" " + _SEPARATORS)] + [
+            "",
+            "",
+        ]
+        if "\0" in first:
+            raise TableError(
+                f"{path} has NUL bytes in its first line. If it is text, try --encoding utf-16-le."
+            )
+        present = [sign for sign in _SEPARATORS if sign in first]
+        steady = [sign for sign in present if first.count(sign) == second.count(sign)]
+        self.separator = (
+            steady[0] if steady else max(present, key=first.count, default=";" if decimal == "," else ",")
+        )
+        self.separators_in_a_row = first.count(self.separator)
         self.last_line_ended = True
 
     def records(self, lines: Iterable[tuple[int, str]]) -> Iterator[Record]:
         """The rows that are not empty."""
         taken: list[int] = []  # the lines of the record that is being split
+        bare = array("i")  # the lines that hold only separators
 
         def texts() -> Iterator[str]:
             text = "\n"
@@ -74,6 +86,8 @@ class _File:
                     raise self._open_quote(taken[0])
                 if any(cells) and not (len(cells) == 1 and cells[0].isspace()):
                     yield taken[0], cells
+                elif len(cells) > 1:
+                    bare.append(taken[0])
                 taken.clear()
         except csv.Error:
             if len(taken) > 1:
@@ -82,11 +96,12 @@ class _File:
             raise TableError(
                 f"{place(self.path, taken[0])} has a cell of over {limit:,} characters"
             ) from None
+        if bare:
+            _log.warning(f"{self.path}: left out lines of empty cells ({len(bare):,}, from line {bare[0]})")
 
     def _holds_a_row(self, cell: str) -> bool:
         """Whether a quoted cell ran on into the next row, rather than having a line break of its own."""
-        separators = max(text.count(self.separator) for _, text in self.head[:2])
-        return "\n" in cell and cell.count(self.separator) >= separators
+        return "\n" in cell and cell.count(self.separator) >= self.separators_in_a_row
 
     def _open_quote(self, line: int) -> TableError:
         return TableError(f'{place(self.path, line)}: a quote (") opens and is not closed. Remove it.')

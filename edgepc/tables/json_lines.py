@@ -62,6 +62,10 @@ def _records(path: Path, dialect: Dialect) -> Iterator[tuple[int, dict[str, Any]
     for line, text in numbered_lines(path, dialect):
         if text.isspace():
             continue
+        if text.lstrip().startswith("["):
+            raise TableError(
+                f"{place(path, line)} starts a JSON array. Write one object a line, as jq -c '.[]' does."
+            )
         try:
             row = _DECODER.decode(text)
             if not isinstance(row, dict):

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from edgepc.tables.cells import MISSING_WORDS
 from edgepc.tables.reader import place_of
+from edgepc_device.circuit import Ints
 from edgepc_device.model import MAX_CLASSES
 from edgepc_device.validation import MAX_VALUES
 from edgepc_device.vocabulary import spelling
@@ -51,27 +52,38 @@ def training_labels(table: pd.DataFrame, label: str) -> NDArray[Any]:
             "classes. Give --label a column of classes, or leave the flag out to learn a density."
         )
     rows = class_of_word[table[label].cat.codes.to_numpy()]
-    for notice in _class_notices(table, classes.tolist(), rows)[:_MOST_NOTICES]:
+    notices = _near_misses(table, label, classes.tolist(), rows) + _odd_classes(table, classes.tolist(), rows)
+    for notice in notices[:_MOST_NOTICES]:
         _log.warning(notice)
     whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in classes)
     return (classes.astype(np.int64) if whole else classes)[rows]
 
 
-def _class_notices(table: pd.DataFrame, classes: list[str], rows: NDArray[np.intp]) -> list[str]:
-    _, firsts, counts = np.unique(rows, return_index=True, return_counts=True)
+def _near_misses(table: pd.DataFrame, column: str, words: list[Any], codes: Ints) -> list[str]:
+    """Notices of words that differ from a commoner one only in letter case or punctuation."""
     notices: list[str] = []
-    commonest: dict[str, str] = {}  # by what is left of a name without case and punctuation
-    for index in np.argsort(-counts, kind="stable"):
-        name, first = classes[index], place_of(table, firsts[index])
-        bare = unicodedata.normalize("NFKC", name).casefold().replace("_", " ").strip(" .,;:!'\"")
-        if (other := commonest.setdefault(bare, name)) != name:
-            notices.append(f"{first}: {name!r} and {other!r} are learned as two classes. Spell them alike.")
-        elif name.lower() in MISSING_WORDS:
+    commonest: dict[str, str] = {}
+    for code in np.argsort(-np.bincount(codes[codes >= 0], minlength=len(words)), kind="stable"):
+        word = str(words[code])
+        bare = unicodedata.normalize("NFKC", word).casefold().replace("_", " ").strip(" .,;:!'\"")
+        if (other := commonest.setdefault(bare, word)) != word and len(notices) < _MOST_NOTICES:
             notices.append(
-                f"{first}: {name!r} is learned as a class. If it means no label, empty those cells."
+                f"{place_of(table, int(np.argmax(codes == code)))}, column {column!r}: {word!r:.60} and "
+                f"{other!r:.60} are learned as different. If they are one, spell them alike."
             )
-        elif counts[index] == 1:
-            notices.append(f"{first}: the class {name!r:.60} has only this row")
+    return notices
+
+
+def _odd_classes(table: pd.DataFrame, classes: list[str], rows: Ints) -> list[str]:
+    notices = []
+    for index, first, count in zip(*np.unique(rows, return_index=True, return_counts=True), strict=True):
+        name, place = classes[index], place_of(table, first)
+        if name.lower() in MISSING_WORDS:
+            notices.append(
+                f"{place}: {name!r} is learned as a class. If it means no label, empty those cells."
+            )
+        elif count == 1:
+            notices.append(f"{place}: the class {name!r:.60} has only this row")
     return notices
 
 
@@ -91,6 +103,10 @@ def check_features(features: pd.DataFrame) -> None:
             empty.append(repr(name))
         elif _TIME_OR_ID.search(str(name)) or _identifies_rows(column, words):
             suspects.append(repr(name))
+        elif words:
+            values = column.cat.categories.tolist()
+            for notice in _near_misses(features, str(name), values, column.cat.codes.to_numpy()):
+                _log.warning(notice)
     if empty:
         _log.warning(f"no row has a value for {', '.join(empty):.400}")
     if suspects:
