@@ -43,7 +43,10 @@ class Learner:
 
     def _begin(self, model: Model, state: State | None) -> None:
         saved = (state.model, state.arrays) if state and state.updates else None
-        self.rule = rule_named(self.rule_name)(model, saved, **self._options)
+        try:
+            self.rule = rule_named(self.rule_name)(model, saved, **self._options)
+        except KeyError as error:
+            raise ValueError(f"the state lacks the rule's array {error}") from None
         self.device = state.device if state else uuid.uuid4().hex
         self.updates = state.updates if state else 0
         self.class_rows = list(state.class_rows) if state else [0] * len(model.class_prior)
@@ -75,8 +78,8 @@ class Learner:
                 )
             try:
                 learner = cls(opened.model, rule or (saved.rule if saved else "flow"), saved, **options)
-            except KeyError as error:
-                raise ValueError(f"{state} is not valid: it lacks the rule's array {error}") from None
+            except ValueError as error:
+                raise ValueError(f"cannot go on with {state}: {error}") if saved else error from None
         except ValueError:
             if folder:
                 folder.unlock()

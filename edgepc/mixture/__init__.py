@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from edgepc.fitting import Fit, TrainingSet, Trial
-from edgepc.mixture.build import Recipe, build
+from edgepc.mixture.build import Recipe, build_mixture
 from edgepc.progress import progress
 from edgepc.settings import Settings
 
@@ -19,5 +19,5 @@ def fit_mixture(data: TrainingSet, settings: Settings) -> Fit:
     trials: list[Trial] = []
     for held in progress(data.folds(FOLDS, rng), "validating"):
         if held.any() and sum(len(trial.held_out) for trial in trials) < ENOUGH_HELD_OUT:
-            trials.append(Trial(build(data.subset(~held), recipe, rng), np.flatnonzero(held)))
-    return Fit(build(data, recipe, rng), trials)
+            trials.append(Trial(build_mixture(data.subset(~held), recipe, rng), np.flatnonzero(held)))
+    return Fit(build_mixture(data, recipe, rng), trials)

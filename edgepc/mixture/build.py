@@ -30,7 +30,7 @@ class Recipe:
     dof: float = 6.0
 
 
-def build(data: TrainingSet, recipe: Recipe, rng: np.random.Generator) -> Circuit:
+def build_mixture(data: TrainingSet, recipe: Recipe, rng: np.random.Generator) -> Circuit:
     inputs = fit_inputs(data.schema, data.rows, warp=recipe.warp, shared_scale=recipe.shared_scale)
     values = inputs.learnable(data.rows)
     classes = [

@@ -167,6 +167,16 @@ class StateFolder:
             class_rows, scores = list(map(int, metadata["class_rows"])), list(map(float, metadata["scores"]))
             require(len(class_rows) == len(model.class_prior), "the rows per class do not fit the classes")
             require(len(scores) == 3 and np.isfinite(scores).all(), "the running scores are unusable")
+            given, local = self._bundle.model, model.local
+            require(
+                model.classes.words[: len(given.classes)] == given.classes.words,
+                "its classes are not the bundle's",
+            )
+            in_order = local is not None and np.array_equal(local.classes, np.arange(len(class_rows)))
+            require(
+                metadata["updates"] == 0 or (metadata["updates"] > 0 and in_order),
+                "it has no usable local branch",
+            )
             own = {name.removeprefix("rule."): a for name, a in arrays.items() if name.startswith("rule.")}
             device, updates, rule = str(metadata["device"]), int(metadata["updates"]), str(metadata["rule"])
             return State(device, updates, rule, model, class_rows, scores, own, dict(metadata["notes"]))
