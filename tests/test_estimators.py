@@ -158,7 +158,7 @@ def test_columns_match_by_name():
     model = fit(X, y)
     other = X.iloc[:, ::-1].assign(note="fine").rename(columns={"ax": " AX "})
     np.testing.assert_array_equal(model.predict_proba(other), model.predict_proba(X))
-    with pytest.raises(ValueError, match="no column 'current'. Did you mean 'curent'"):
+    with pytest.raises(ValueError, match=r"no column 'current'\. Did you mean 'curent'"):
         model.predict(X.rename(columns={"current": "curent"}))
     with pytest.raises(ValueError, match="more than one column is called 'ax'"):
         model.predict(pd.concat([X, X.ax], axis=1))

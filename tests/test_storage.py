@@ -38,6 +38,10 @@ def updates(bundle, folder):
     return Runtime.load(bundle, folder).status()["updates"]
 
 
+def names_in(folder):
+    return [path.name for path in folder.iterdir()]
+
+
 def contents(folder):
     return {path.name: path.read_bytes() for path in folder.iterdir()}
 
@@ -111,7 +115,7 @@ def test_a_bundle_replaces_only_a_bundle(bundle, tmp_path):
     model, target = read_bundle(bundle).model, tmp_path / "new" / "mower"
     write_bundle(replace(model, temperature=5.0), target)
     write_bundle(model, target)
-    assert contents(target) == contents(bundle) and os.listdir(target.parent) == ["mower"]
+    assert contents(target) == contents(bundle) and names_in(target.parent) == ["mower"]
     (target / "notes.txt").write_text("mine")
     for path, message in (
         (target, "holds 'notes.txt'"),
@@ -132,14 +136,14 @@ def test_a_failed_export_leaves_the_old_bundle(bundle, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "fsync", fail_to_sync)
     with pytest.raises(OSError, match="No space"):
         write_bundle(random_model(0), copy)
-    assert contents(copy) == contents(bundle) and os.listdir(tmp_path) == ["copy"]
+    assert contents(copy) == contents(bundle) and names_in(tmp_path) == ["copy"]
 
 
 def test_a_save_syncs_the_file_then_renames_then_syncs_the_folder(bundle, tmp_path, monkeypatch):
     runtime, synced, fsync = Runtime.load(bundle, tmp_path), [], os.fsync
 
     def record(descriptor):
-        synced.append((os.path.samestat(os.fstat(descriptor), tmp_path.stat()), os.listdir(tmp_path)))
+        synced.append((os.path.samestat(os.fstat(descriptor), tmp_path.stat()), names_in(tmp_path)))
         fsync(descriptor)
 
     monkeypatch.setattr(os, "fsync", record)
