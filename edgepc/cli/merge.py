@@ -1,0 +1,54 @@
+"""Pool what devices learned into the next bundle.
+
+The order of the states does not matter, and of two states of one device only the newer counts.
+A device moves to the new bundle with `edgepc-agent --carry-from`.
+
+  edgepc merge mower states/* --cap 500 -o mower-2
+"""
+
+from __future__ import annotations
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from edgepc.cli import options
+from edgepc.report.content import Table, counted, printable
+from edgepc.report.text import table_lines
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("bundle", type=Path, metavar="BUNDLE", help="the bundle that the devices run")
+    parser.add_argument(
+        "states",
+        nargs="+",
+        type=Path,
+        metavar="STATE",
+        help="the devices' state folders, which are only read",
+    )
+    options.add_output(parser)
+    parser.add_argument(
+        "--cap", type=int, metavar="ROWS", help="the most rows that one device counts for in each class"
+    )
+
+
+def run(arguments: Namespace) -> None:
+    from edgepc.merge import merge
+    from edgepc_device.storage.bundle import read_bundle
+    from edgepc_export import check_destination, write_bundle
+
+    if arguments.output.resolve() == arguments.bundle.resolve():
+        raise ValueError(f"the states need {arguments.bundle} as it is: give -o another folder")
+    check_destination(arguments.output)
+    bundle = read_bundle(arguments.bundle)
+    merged = merge(bundle, arguments.states, arguments.cap)
+    write_bundle(merged.model, arguments.output)
+
+    rows = sum(tally.rows for tally in merged.classes)
+    print(f"merged {counted(rows, 'row')} from {counted(merged.devices, 'device')}")
+    known = len(bundle.model.class_prior)
+    lines = [
+        [printable(t.name), f"{t.devices:,}", f"{t.rows:,}", f"{t.counted:,.0f}", "new" * (i >= known)]
+        for i, t in enumerate(merged.classes)
+    ]
+    print(*table_lines(Table(["class", "devices", "rows", "counted", ""], lines, (1, 2, 3))), sep="\n")
+    print(f"wrote {arguments.output}")
