@@ -182,6 +182,24 @@ def test_adapting_in_memory_equals_the_device_and_its_export(home, tmp_path):
     assert contents(home / "state") == before
 
 
+@pytest.mark.parametrize("options", [{"rule": "grow"}, {"half_life": 10}], ids=str)
+def test_the_rule_and_its_options_are_those_of_the_runtime(options):
+    runtime, stream = Runtime.load("mower", **options), garden(1, shift=4)
+    for row in range(len(stream)):
+        runtime.update(stream[row : row + 1], [stream.ground[row]])
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    found = scores("mower", "test.csv", "--adapt", "stream.csv", *flags)["log_likelihood"]
+    assert found == pytest.approx(runtime.score_samples(garden(2, shift=4)).mean())
+    assert found != scores("mower", "test.csv", "--adapt", "stream.csv")["log_likelihood"]
+
+
+def test_an_ignored_feature_is_missing(tmp_path):
+    absent = save(garden(1).drop(columns=["ax_mean", "tyre"]), tmp_path / "absent.csv")
+    empty = save(garden(1).assign(ax_mean=None, tyre=None), tmp_path / "empty.csv")
+    assert "--ignore" in refusal("evaluate", "mower", absent)
+    assert scores("mower", absent, "--ignore", "AX_MEAN,tyre") == scores("mower", empty)
+
+
 def test_a_state_that_is_in_use_can_be_read(tmp_path):
     agent = Learner.open("mower", tmp_path / "state", lock=True)
     assert "nothing has been learned" in edgepc("inspect", "mower", "--state", tmp_path / "state").err
@@ -226,6 +244,7 @@ def test_formulas_stay_text_in_predictions(tmp_path):
     ("command", "message"),
     [
         ("train train.csv --label gruond -o new", "Did you mean 'ground'?"),
+        ("train train.csv --label ground --category Ground -o new", "one column twice"),
         ("train absent.csv -o new", "absent.csv cannot be read: No such file"),
         ("train train.csv --skip-lines top -o new", "--skip-lines takes line numbers"),
         ("train train.csv --encoding klingon -o new", "no encoding 'klingon'"),
@@ -233,7 +252,7 @@ def test_formulas_stay_text_in_predictions(tmp_path):
         ("predict test.csv mower", "test.csv"),
         ("predict mower test.csv --state absent", "absent"),
         ("evaluate mower test.csv --state absent", "absent"),
-        ("evaluate mower test.csv --rule flow", "needs --adapt"),
+        ("evaluate mower test.csv --rule flow", "add --adapt"),
         ("evaluate mower test.csv --adapt stream.csv --rule folw", "flow"),
         ("evaluate mower test.csv --report test.csv", "ends in .html"),
         ("inspect mower --state absent", "absent"),

@@ -199,6 +199,8 @@ def test_every_format_gives_the_same_table(tmp_path):
 def test_an_npz_matrix_becomes_numbered_columns(tmp_path):
     path = tmp_path / "t.npz"
     np.savez(path, pixels=np.arange(4, dtype=np.uint8).reshape(2, 2), y=[7, 8], spare=np.zeros(5))
+    with pytest.raises(ValueError, match="no column 'z'"):
+        read_table(path, ignore=["spare", "z"])
     with pytest.raises(ValueError, match=r"spare \(5,\).*--ignore"):
         read_table(path)
     assert values(read_table(path, text=["y"], ignore=["spare"])) == {

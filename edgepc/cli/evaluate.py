@@ -40,6 +40,15 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--rule", choices=RULES, help="how to learn the stream (default: as the state did, or flow)"
     )
+    parser.add_argument(
+        "--half-life",
+        type=float,
+        metavar="ROWS",
+        help="flow: a row counts half after this many more of its class",
+    )
+    parser.add_argument(
+        "--budget", type=int, metavar="BYTES", help="grow: the most that the circuit may take"
+    )
     parser.add_argument("--json", action="store_true", help="print the scores as one JSON object")
     options.add_report(parser)
     options.add_table_options(parser)
@@ -51,9 +60,10 @@ def run(arguments: Namespace) -> None:
     from edgepc_device import Runtime
     from edgepc_device.learner import Learner
 
-    if arguments.rule and not arguments.adapt:
-        raise ValueError("--rule says how to learn a stream, so it needs --adapt STREAM")
-    learner = open_model(arguments.bundle, arguments.state, arguments.rule)
+    learning = {name: getattr(arguments, name) for name in ("rule", "half_life", "budget")}
+    if not arguments.adapt and any(value is not None for value in learning.values()):
+        raise ValueError("--rule, --half-life and --budget say how to learn a stream: add --adapt STREAM")
+    learner = open_model(arguments.bundle, arguments.state, **learning)
     runtime, model = Runtime(learner), learner.rule.bundle
     rows = read_labelled(arguments.data, model, arguments)
     stream = read_labelled(arguments.adapt, model, arguments) if arguments.adapt else None
@@ -73,7 +83,7 @@ def run(arguments: Namespace) -> None:
 
         name, size = arguments.bundle.resolve().name, sum(bundle_files(arguments.bundle).values())
         sources = _sources(arguments, len(rows), len(stream) if stream else 0)
-        evaluation = Evaluation(name, sources, size, runtime, model.schema, rows, scores, frozen, curve)
+        evaluation = Evaluation(name, sources, size, runtime, rows, scores, frozen, curve)
         write_page(evaluation_report(evaluation), arguments.report)
 
 

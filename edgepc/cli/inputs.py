@@ -21,11 +21,13 @@ from edgepc_device.schema import Schema
 _log = logging.getLogger(__name__)
 
 
-def open_model(bundle: Path, state: Path | None = None, rule: str | None = None) -> Learner:
+def open_model(
+    bundle: Path, state: Path | None = None, rule: str | None = None, **rule_options: float | None
+) -> Learner:
     """A bundle with its state, which is only read."""
     if state and not state.exists():
         raise ValueError(f"--state: there is no folder {state}. Give the one that the device saves to.")
-    learner = Learner.open(bundle, state, rule)
+    learner = Learner.open(bundle, state, rule, lock=False, **rule_options)
     if state and not learner.updates:
         _log.warning(f"nothing has been learned into {state}, so this is the bundle alone")
     return learner
@@ -52,10 +54,12 @@ def read_labelled(files: Sequence[Path], model: Model, arguments: Namespace) -> 
     if not len(model.classes):
         if arguments.label:
             raise ValueError(f"{arguments.bundle} is a density, which has no classes: leave out --label")
-        return Rows(read_rows(files, model.schema, arguments, text=[]), None)
+        return Rows(read_rows(files, model.schema, arguments, text=[]), model.schema, None)
     label = arguments.label or model.notes.get("label")
     if not isinstance(label, str):
         raise ValueError(f"{arguments.bundle} does not record which column holds the classes: pass --label")
-    if label in model.schema.names.words:
+    if arguments.label and model.schema.names.find(label) is not None:
         raise ValueError(f"--label: {label!r} is one of the model's features")
-    return Rows(with_labels(read_rows(files, model.schema, arguments, text=[label]), label), label)
+    return Rows(
+        with_labels(read_rows(files, model.schema, arguments, text=[label]), label), model.schema, label
+    )

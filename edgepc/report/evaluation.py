@@ -23,7 +23,6 @@ from edgepc.report.content import (
 from edgepc.report.scoring import FIGURES, Predictions, Rows, Scores
 from edgepc.tables import place_of
 from edgepc_device import Runtime
-from edgepc_device.schema import Schema
 
 _LEAST_LIKELY_ROWS = 10
 _NOTABLE_GAP = 0.05  # between confidence and accuracy
@@ -37,7 +36,6 @@ class Evaluation:
     sources: str  # the files, in words
     bundle_bytes: int
     runtime: Runtime  # after any adaptation
-    schema: Schema
     rows: Rows
     scores: Scores
     frozen: Scores | None  # the bundle alone, if a state or a stream changed it
@@ -58,12 +56,12 @@ def _headlines(evaluation: Evaluation) -> list[Headline]:
         if key in now:
             detail = f"frozen: {frozen[key]:{form}}" if frozen else meaning
             headlines.append(Headline(name.capitalize(), f"{now[key]:{form}}", detail))
-    micros = 1e6 * probes.seconds_per_row(evaluation.runtime, evaluation.schema, evaluation.rows)
+    micros = 1e6 * probes.seconds_per_row(evaluation.runtime, evaluation.rows)
     latency = f"{micros:.3g} µs" if micros < 999 else f"{micros / 1000:,.1f} ms"
     return [
         *headlines,
         Headline("Size", byte_size(evaluation.bundle_bytes), "the bundle on disk"),
-        Headline("Latency", latency, "per row, on this host"),
+        Headline("Latency", latency, "a row, on this host"),
     ]
 
 

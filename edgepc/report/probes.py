@@ -5,13 +5,13 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from edgepc.progress import progress
 from edgepc.report.scoring import Rows, main_score
 from edgepc_device import Runtime
-from edgepc_device.schema import Schema
 
 _MOST_SENSORS = 40
 _MOST_ROWS, _FEWEST_ROWS = 5000, 50
@@ -40,7 +40,7 @@ def sensor_losses(runtime: Runtime, rows: Rows) -> tuple[dict[str, float], int]:
     def without(names: list[str], sample: Rows) -> float:
         table = sample.table.copy()
         table[names] = np.nan
-        return main_score(runtime, Rows(table, sample.label))
+        return main_score(runtime, replace(sample, table=table))
 
     groups = sensors(runtime.features)
     trial, start = rows.sample(_FEWEST_ROWS), time.perf_counter()
@@ -52,11 +52,10 @@ def sensor_losses(runtime: Runtime, rows: Rows) -> tuple[dict[str, float], int]:
     return dict(sorted(losses.items(), key=lambda item: -item[1])), len(sample)
 
 
-def seconds_per_row(runtime: Runtime, schema: Schema, rows: Rows) -> float:
+def seconds_per_row(runtime: Runtime, rows: Rows) -> float:
     """The median time that this machine takes to answer for one row."""
     answer: Callable[..., object] = runtime.predict_proba if rows.label else runtime.score_samples
-    features = rows.sample(_TIMED_ROWS).features
-    matrix = schema.encode(features) if schema.takes_indices else features.to_numpy(object)
+    matrix = rows.sample(_TIMED_ROWS).matrix()
     times, deadline = [], time.perf_counter() + _TIMING_SECONDS
     for index in range(_TIMED_ROWS):
         row, start = matrix[index % len(matrix)][None], time.perf_counter()

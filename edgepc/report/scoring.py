@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import pairwise
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from edgepc import metrics
 from edgepc.progress import progress
@@ -17,6 +17,7 @@ from edgepc.tables.checks import UNKNOWN, find_words
 from edgepc_device import Runtime
 from edgepc_device.circuit import Floats, Ints
 from edgepc_device.model import MAX_CLASSES
+from edgepc_device.schema import Schema
 from edgepc_device.vocabulary import Vocabulary, Word, spelling
 
 _BATCH_ROWS = 10_000
@@ -42,6 +43,7 @@ class Rows:
     """A table for a model: its features, and its label column unless the model is a density."""
 
     table: pd.DataFrame
+    schema: Schema
     label: str | None
 
     def __len__(self) -> int:
@@ -51,11 +53,14 @@ class Rows:
     def features(self) -> pd.DataFrame:
         return self.table.drop(columns=self.label) if self.label else self.table
 
-    def part(self, start: int, stop: int) -> Rows:
-        return Rows(self.table.iloc[start:stop], self.label)
+    def matrix(self) -> NDArray[Any]:
+        """The features in the form that a runtime takes fastest, for giving it one row at a time."""
+        return (
+            self.schema.encode(self.features) if self.schema.takes_indices else self.features.to_numpy(object)
+        )
 
     def sample(self, most: int) -> Rows:
-        return self if len(self) <= most else Rows(self.table.sample(most, random_state=0), self.label)
+        return self if len(self) <= most else replace(self, table=self.table.sample(most, random_state=0))
 
 
 @dataclass(frozen=True)
@@ -118,13 +123,14 @@ class Scores:
 
 
 def learn(runtime: Runtime, stream: Rows) -> Iterator[int]:
-    """Learn a stream in order, pausing at times to give the number of rows so far."""
+    """Learn a stream row by row, as the agent does, pausing at times to give the number of rows so far."""
     # Squares: the first rows change the most.
-    stops = np.unique(np.ceil(len(stream) * np.linspace(0, 1, _STREAM_STEPS + 1) ** 2).astype(int)).tolist()
-    for start, stop in progress(list(pairwise(stops)), "adapting"):
-        part = stream.part(start, stop)
+    pauses = set(np.ceil(len(stream) * np.linspace(0, 1, _STREAM_STEPS + 1) ** 2).astype(int).tolist())
+    matrix, labels = stream.matrix(), stream.table[stream.label].tolist() if stream.label else None
+    for row in progress(range(len(stream)), "adapting"):
         try:
-            runtime.update(part.features, part.table[part.label].to_numpy() if part.label else None)
+            runtime.update(matrix[row : row + 1], labels and labels[row : row + 1])
         except ValueError as error:
-            raise ValueError(f"in the rows from {place_of(part.table, 0)}: {error}") from None
-        yield stop
+            raise ValueError(f"{place_of(stream.table, row)}: {error}") from None
+        if row + 1 in pauses:
+            yield row + 1

@@ -27,6 +27,11 @@ def read_parquet(path: Path) -> Batches:
             first += len(batch)
 
 
+def npz_keys(path: Path) -> list[str]:
+    with zipfile.ZipFile(path) as archive:
+        return [name.removesuffix(".npy") for name in archive.namelist()]
+
+
 def read_npz(path: Path, ignore: Collection[str]) -> Batches:
     """A 1-D array is a column. A lone matrix gives the columns x0, x1..., as it does in the estimators."""
     with zipfile.ZipFile(path) as archive:

@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from edgepc.tables.binary import read_npz, read_parquet
+from edgepc.tables.binary import npz_keys, read_npz, read_parquet
 from edgepc.tables.cells import Column, Reading
 from edgepc.tables.delimited import read_delimited
 from edgepc.tables.dialect import Dialect
@@ -64,13 +64,17 @@ def read_table(
 
     The columns in `text` must exist, take the spelling given here, and are read as written, so that only an
     empty cell is missing. Those in `ignore` are not read. With a model's `schema`, the frame holds its
-    features, read as that model needs them, and `text`. Without one, it holds every other column too.
+    features, read as that model needs them, and `text`; an ignored feature is missing in every row.
+    Without one, the frame holds every other column too.
     """
     paths = [Path(file) for file in ([files] if isinstance(files, str | PathLike) else files)]
     table = _Table(text, ignore, schema)
     for path in paths:
         table.read(path, dialect)
-    return table.frame()
+    frame = table.frame()
+    if schema:
+        frame = frame.reindex(columns=list(dict.fromkeys([*schema.names.words, *text])))
+    return frame
 
 
 def place_of(frame: pd.DataFrame, row: int) -> str:
@@ -84,7 +88,7 @@ class _Table:
         self.columns: dict[str, Column] = {}
         self.pieces: list[tuple[Path, Ints]] = []  # each batch's file and lines
         self.rows = 0
-        self.not_found = dict.fromkeys(ignore, "")  # name -> suggestion
+        self.not_found = dict.fromkeys(() if schema else ignore, "")  # name -> suggestion
 
     def read(self, path: Path, dialect: Dialect) -> None:
         suffix, before = path.suffix.lower(), self.rows
@@ -110,7 +114,8 @@ class _Table:
         if suffix in PARQUET_SUFFIXES:
             return read_parquet(path)
         if suffix == NPZ_SUFFIX:
-            self.not_found.clear()  # `ignore` may name whole arrays, which never become columns.
+            for key in npz_keys(path):  # `ignore` may name whole arrays, which never become columns.
+                self.not_found.pop(key, None)
             return read_npz(path, self.ignore)
         return (read_json_lines if suffix in _JSON_SUFFIXES else read_delimited)(path, dialect)
 
@@ -130,6 +135,10 @@ class _Table:
                 raise TableError(f"{path}: more than one column is called {name!r}")
         others = {name: position for position, name in enumerate(names) if name}
         named = {name: others[_require(path, name, others)] for name in self.text}
+        if len(set(named.values())) < len(named):
+            raise TableError(
+                f"{path}: {', '.join(map(repr, named))} name one column twice. Spell it one way."
+            )
         for name in self.ignore:
             if (found := _find(name, others)) is not None:
                 del others[found]
@@ -137,7 +146,7 @@ class _Table:
             elif name in self.not_found:
                 self.not_found[name] = suggestion(name, others)
         if self.schema:
-            positions = _match(path, self.schema, others, set(named.values())) | named
+            positions = _match(path, self.schema, others, set(named.values()), self.ignore) | named
             readings = {feature.name: _reading(feature) for feature in self.schema.features}
         else:
             if "" in names:
@@ -195,9 +204,13 @@ def _require(path: Path, name: str, names: Collection[str]) -> str:
     return found
 
 
-def _match(path: Path, schema: Schema, columns: dict[str, int], taken: set[int]) -> dict[str, int]:
+def _match(
+    path: Path, schema: Schema, columns: dict[str, int], taken: set[int], ignore: Sequence[str]
+) -> dict[str, int]:
     """The position of each of a model's features. If it was trained on an array, they come in order."""
-    features = [feature.name for feature in schema.features]
+    ignored = {schema.names.find(name) for name in ignore}
+    wanted = [feature for index, feature in enumerate(schema.features) if index not in ignored]
+    features = [feature.name for feature in wanted]
     if not schema.named and not columns.keys() >= set(features):
         positions = [position for position in columns.values() if position not in taken]
         if len(positions) != len(features):
@@ -208,9 +221,10 @@ def _match(path: Path, schema: Schema, columns: dict[str, int], taken: set[int])
         return dict(zip(features, positions, strict=True))
     positions = list(columns.values())
     try:
-        return {name: positions[index] for name, index in zip(features, schema.match(columns), strict=True)}
+        found = Schema(wanted, named=True).match(columns)
     except ValueError as error:
-        raise TableError(f"{path}: {error}") from None
+        raise TableError(f"{path}: {error} --ignore NAME also takes a feature as missing.") from None
+    return {name: positions[index] for name, index in zip(features, found, strict=True)}
 
 
 def _reading(feature: Feature) -> Reading:
