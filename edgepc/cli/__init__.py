@@ -15,7 +15,7 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-COMMANDS = ("train", "predict", "evaluate", "inspect", "export")
+COMMANDS = ("train", "predict", "evaluate", "inspect", "export", "merge")
 
 _EXAMPLE = """\
 example:
