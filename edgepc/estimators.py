@@ -15,10 +15,12 @@ from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 from edgepc.calibration import calibrated
 from edgepc.features import describe, encode_labels
 from edgepc.fitting import Fit, TrainingSet
+from edgepc.frames import filled_frame, new_frame
 from edgepc.settings import Settings
 from edgepc_device.circuit import Floats
 from edgepc_device.learner import Learner
 from edgepc_device.model import Model
+from edgepc_device.queries import Queries
 from edgepc_device.runtime import Runtime
 from edgepc_device.vocabulary import Vocabulary
 from edgepc_export import write_bundle
@@ -48,9 +50,7 @@ def _table(X: Any) -> Any:
     return check_array(X, dtype=None, ensure_all_finite=False)
 
 
-class _Circuit(BaseEstimator, Settings):
-    _learner: Learner
-
+class _Circuit(Queries, BaseEstimator, Settings):
     def _fit(self, X: Any, y: Any, groups: Any, rule: str) -> Self:
         self._check_settings()
         schema, rows = describe(_table(X), self.leaves)
@@ -77,14 +77,26 @@ class _Circuit(BaseEstimator, Settings):
             raise ValueError(f"X has {X.shape[1]} features, but {expected}.")
         return X
 
+    def _fitted(self) -> Learner:
+        check_is_fitted(self)
+        return self._learner
+
     @property
     def _runtime(self) -> Runtime:
-        check_is_fitted(self)
-        return Runtime(self._learner)
+        return Runtime(self._fitted())
 
     def score_samples(self, X: Any) -> Floats:
         """log p(x) of each row, in the units of the input, with missing values marginalised."""
         return self._runtime.score_samples(self._rows(X))
+
+    def _evidence(self, X: Any) -> Floats:
+        return super()._evidence(self._rows(X))
+
+    def _result(self, rows: Floats, X: Any, repeats: int) -> Any:
+        schema = self._learner.schema
+        if isinstance(X, pd.DataFrame):
+            return filled_frame(schema, rows, X.iloc[np.arange(len(X)).repeat(repeats)])
+        return new_frame(schema, rows) if X is None and schema.named else super()._result(rows, X, repeats)
 
     def export(self, path: str | Path) -> None:
         """Write the bundle, with what `partial_fit` has learned. An older bundle there is replaced."""
@@ -101,8 +113,7 @@ class _Circuit(BaseEstimator, Settings):
 
 def fitted_model(estimator: _Circuit) -> Model:
     """A snapshot of what `export` would write."""
-    check_is_fitted(estimator)
-    return estimator._learner.adapted()
+    return estimator._fitted().adapted()
 
 
 class CircuitClassifier(ClassifierMixin, _Circuit):
@@ -140,8 +151,7 @@ class CircuitClassifier(ClassifierMixin, _Circuit):
     @property
     def classes_(self) -> NDArray[Any]:
         """The labels, sorted, and after them any that `partial_fit` added."""
-        check_is_fitted(self)
-        return self._learner.classes.array
+        return self._fitted().classes.array
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The most probable class of each row."""

@@ -10,9 +10,10 @@ from numpy.typing import NDArray
 from edgepc_device.circuit import Floats
 from edgepc_device.learner import Learner
 from edgepc_device.onnx_backend import OnnxFactory
+from edgepc_device.queries import Queries
 
 
-class Runtime:
+class Runtime(Queries):
     """Answers queries from a bundle, and learns from new rows. Make one with `load`.
 
     `X` is (rows, features): an array or nested lists in the order of `features`, or a data frame, whose

@@ -1,0 +1,1 @@
+"""The passes that give values to missing features."""
