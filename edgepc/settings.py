@@ -62,6 +62,7 @@ class Settings:
     validation: float = _setting(
         0.1, float, "rat: the share of rows held out to stop early; 0 runs every epoch", least=0, most=0.5
     )
+    reanchor: bool = _setting(False, bool, "fit the centroids of the rule centroid to the trained circuit")
     checkpoint: str | None = _setting(None, str, "rat: a file that lets an interrupted run resume")
     device: str = _setting("auto", str, "rat: where to train: auto, cpu, cuda or cuda:N")
     random_state: int | None = _setting(None, int, "a seed, which fixes the result", least=0)

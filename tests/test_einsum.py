@@ -76,7 +76,8 @@ def test_statistics_carry_the_flows_of_the_training_rows(per_class):
 def loss(circuit, rows, labels, objective, labelled):
     logs = reference.log_likelihood(circuit, rows)
     own, everything = logs[np.arange(len(rows)), labels], special.logsumexp(logs, axis=1)
-    nll, cross_entropy = -(own if labelled else everything).mean(), (everything - own).mean()
+    nll = -(own if labelled else everything).mean()
+    cross_entropy = 2 * (special.logsumexp(logs / 2, axis=1) - own / 2).mean()  # at temperature 2
     hybrid = 0.3 * cross_entropy + 0.7 * nll / rows.shape[1]
     return {"nll": nll, "cross_entropy": cross_entropy, "hybrid": hybrid}[objective]
 
@@ -93,7 +94,7 @@ def loss(circuit, rows, labels, objective, labelled):
 )
 def test_an_sgd_step_follows_the_gradient_of_the_objective(objective, per_class, labelled, missing):
     schema, rows, labels = mixed_table(features=5, rows=7, missing=missing)
-    changes = {"optimiser": "sgd", "dropout": 0, "labelled": labelled}
+    changes = {"optimiser": "sgd", "dropout": 0, "temperature": 2, "labelled": labelled}
     settings = {"objective": objective, "per_class": per_class, "hybrid_weight": 0.3, "learning_rate": 0.2}
     training = start(schema, rows, labels, changes, init="random", units=2, epochs=1, **settings)
     parameters = training.network.parameters

@@ -69,6 +69,8 @@ class Sums(Layer):
         self.strength = smoothing.edges / edges
 
     def refresh(self) -> None:
+        # A smaller weight could leave a unit with nothing but the terms that a pass neglects.
+        self.parameters.clamp_(min=self.parameters.amax(-1, keepdim=True) - 20)
         self.weights = self.parameters.softmax(-1)
 
     def randomise(self, uniform: Tensor) -> None:

@@ -87,7 +87,7 @@ class Passes:
             if plan.discriminative:
                 total[0] += targets.flatten(0, 1).gather(0, roots.flatten(0, 1).argmax(0)[None]).sum()
                 likelihood = (1 - plan.cross_entropy) / plan.shape.features * roots
-                objective = plan.cross_entropy * self._log_posterior(roots) + likelihood
+                objective = plan.cross_entropy * plan.temperature * self._log_posterior(roots) + likelihood
             total[1] += (targets * objective).sum()
         return self._workers.add(total).tolist()
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 from dataclasses import dataclass
@@ -35,13 +36,13 @@ class Plan:
     learning_rate: float
     cross_entropy: float  # its share of a discriminative objective
     dropout: float  # the share of features that a discriminative step hides
+    temperature: float  # divides the log-likelihoods in the cross-entropy
     validation: float
     seed: int | None
     device: str
     checkpoint: Path | None
     optimiser: str = "adam"  # with a rate that decays to 0; or "sgd", with a constant one
     labelled: bool = True  # False trains a standard network on -log p(x)
-    temperature: float = 1.0
 
     @property
     def discriminative(self) -> bool:
@@ -66,15 +67,18 @@ def make_plan(data: TrainingSet, settings: Settings) -> Plan:
     plan = Plan(
         inputs=fit_inputs(schema, rows, warp=not pixels, shared_scale=pixels),
         shape=_shape(len(schema), classes, settings),
-        smoothing=Smoothing(floor=0.2) if pixels else Smoothing(),
+        # Wide leaves over pixels classify better, and narrower ones give a better density.
+        smoothing=Smoothing(floor=0.5 if classes > 1 else 0.05) if pixels else Smoothing(),
         # One feature has no regions to cluster, only the mixing units.
         init="einsum_cluster" if init == "region" and len(schema) == 1 else init,
         objective=objective,
         epochs=10 if settings.epochs is None else int(settings.epochs),
         batch_size=settings.batch_size or (None if objective == "em" else 100),
-        learning_rate=0.02 if settings.learning_rate is None else float(settings.learning_rate),
+        learning_rate=0.03 if settings.learning_rate is None else float(settings.learning_rate),
         cross_entropy=float(settings.hybrid_weight) if objective == "hybrid" else 1.0,
-        dropout=0.2 if objective in DISCRIMINATIVE else 0.0,
+        dropout=0.25 if objective in DISCRIMINATIVE else 0.0,
+        # The classes of a standard network differ in their weights only, which give no wide margins.
+        temperature=math.sqrt(sum(f.trials or 1 for f in schema.features)) if settings.per_class else 1.0,
         validation=float(settings.validation),
         seed=settings.random_state,
         device=_device(str(settings.device)),

@@ -75,7 +75,6 @@ class Training:
             state[name].copy_(tensor)
         yield position.epoch
         if plan.epochs and not position.epoch:
-            self._validate(state["best"])
             self._break_symmetry()
         replay = self._table.resident and self._workers.count == 1 and steps > 1
         step = Replay(optimiser, plan.device).step if replay else optimiser.step
