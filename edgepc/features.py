@@ -1,4 +1,4 @@
-"""Deciding, from training rows, what each feature is and how to scale it."""
+"""Deciding, from training rows, what each feature and each class is."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from edgepc_device.circuit import Family, Floats, Inputs, Ints
+from edgepc_device.circuit import Family, Ints
 from edgepc_device.model import MAX_CLASSES
 from edgepc_device.schema import Feature, NotANumberError, Schema, as_matrix
 from edgepc_device.validation import MAX_VALUES
@@ -51,10 +51,10 @@ def describe(X: Any, leaves: str) -> tuple[Schema, NDArray[Any]]:
             twice = next(name for name in names if names.count(name) > 1)
             raise ValueError(f"more than one column is called {twice!r}")
         columns = [np.asarray(X[name]) for name in X.columns]
-        declared = [str(X[name].dtype).lower().startswith("categor") for name in X.columns]
+        declared = [list(getattr(X[name].dtype, "categories", ())) for name in X.columns]
     else:
         X = as_matrix(X)
-        names, columns, declared = [f"x{i}" for i in range(X.shape[1])], list(X.T), [False] * X.shape[1]
+        names, columns, declared = [f"x{i}" for i in range(X.shape[1])], list(X.T), [[]] * X.shape[1]
     if not columns or not len(columns[0]):
         raise ValueError("there is nothing to train on: X has no rows or no features")
     features = [_feature(*column, leaves) for column in zip(names, columns, declared, strict=True)]
@@ -75,11 +75,11 @@ def describe(X: Any, leaves: str) -> tuple[Schema, NDArray[Any]]:
     return schema, rows
 
 
-def _feature(name: str, column: NDArray[Any], declared_category: bool, leaves: str) -> Feature:
+def _feature(name: str, column: NDArray[Any], declared: list[object], leaves: str) -> Feature:
     if column.dtype.kind in "mMc":
         raise ValueError(f"feature {name!r} has type {column.dtype}: drop it, or turn it into real numbers")
-    if declared_category:
-        return _category(name, column.tolist())
+    if declared:
+        return _category(name, declared)
     if column.dtype.kind not in "fiub":
         cells = [(row, value) for row, value in enumerate(column.tolist()) if not is_missing(value)]
         words = [(row, value) for row, value in cells if not _is_number(value)]
@@ -124,31 +124,4 @@ def _category(name: str, values: list[object]) -> Feature:
     return Feature(name, Family.CATEGORY, categories=(0, 1) if flag else Vocabulary(words).words)
 
 
-def fit_inputs(schema: Schema, rows: NDArray[Any], *, warp: bool, shared_scale: bool = False) -> Inputs:
-    """Standardise the real features, each by its own spread or, as pixels want, all by one."""
-    family = np.array([feature.family for feature in schema.features], np.int8)
-    real = family == Family.REAL
-    centre, scale = np.zeros(len(schema)), np.ones(len(schema))
-    for index in np.flatnonzero(real):
-        centre[index], scale[index] = _centre_and_spread(rows[:, index].astype(np.float64))
-    varying = real & (scale > 0)
-    if shared_scale and varying.any():
-        scale[real] = np.sqrt(np.mean(scale[varying] ** 2))
-    constant = scale == 0
-    scale[constant] = np.where(centre[constant] == 0, 1, np.abs(centre[constant]))
-    return Inputs(family, np.array([f.size for f in schema.features], np.int32), centre, scale, real & warp)
-
-
-def _centre_and_spread(column: Floats) -> tuple[float, float]:
-    seen = column[~np.isnan(column)]
-    if len(seen) >= 10:  # Leave glitches out: one value of 1e12 would flatten all the others.
-        low, high = np.quantile(seen, 0.01, method="higher"), np.quantile(seen, 0.99, method="lower")
-        if high > low:
-            seen = seen[np.abs(seen - (low + high) / 2) < 100 * (high - low)]
-    if len(seen) == 0 or seen.min() == seen.max():
-        return float(seen[0]) if len(seen) else 0.0, 0.0
-    return float(seen.mean()), float(seen.std())
-
-
-def learnable(inputs: Inputs, rows: NDArray[Any]) -> Floats:
-    return inputs.learnable(rows)
+from edgepc.scaling import fit_inputs  # noqa: E402, F401

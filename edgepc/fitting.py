@@ -28,8 +28,16 @@ class TrainingSet:
         return np.split(np.argsort(self.labels, kind="stable"), np.cumsum(np.bincount(self.labels))[:-1])
 
     def folds(self, count: int, rng: np.random.Generator) -> list[NDArray[np.bool_]]:
-        """Disjoint masks of rows to hold out. Each has its share of every class, and leaves some of each."""
-        places = self._places(rng)
+        """Disjoint masks of rows to hold out. Each has its share of every class, and leaves some of each.
+
+        Without groups, each holds a stretch of a class's rows: neighbours in a robot's table are near copies.
+        """
+        if self.groups is None:
+            places = np.zeros(len(self.labels))
+            for rows in self.members():
+                places[rows] = (np.arange(len(rows)) / len(rows) + rng.integers(count) / count) % 1
+        else:
+            places = self._places(rng)
         return [self._sparing((places * count).astype(int) == fold) for fold in range(count)]
 
     def hold_out(self, share: float, rng: np.random.Generator) -> NDArray[np.bool_]:

@@ -11,6 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from edgepc_device.carry_branches import without_carried_class
 from edgepc_device.circuit import Floats
 from edgepc_device.model import MAX_CLASSES, Model, Role
 from edgepc_device.rules import rule_named
@@ -164,6 +165,8 @@ class Learner:
             nearest = suggestion(str(label), map(str, self.classes.words))
             raise ValueError(f"there is no class {label!r:.60}.{nearest}")
         if self.rule.started:
+            self.rule.check_reset(index)
+            self.rule.rebuild(without_carried_class(self.rule.current(), self.rule.bundle, index))
             self.rule.reset_class(index)
             self.class_rows[index : index + 1] = [0] if index < len(self.rule.bundle.classes) else []
 
@@ -200,8 +203,8 @@ class Learner:
 
     def adapted(self) -> Model:
         """The model as the next bundle would hold it. A working copy takes the factory's place."""
-        model = copy_local(self.rule.current())
-        if model.local and model.factory.weight == 0:
+        model = copy_local(self.rule.settled())
+        if model.local and model.factory.weight == 0 and len(model.branches) == 2:
             model = replace(model, branches=(replace(model.local, role=Role.FACTORY),), trust=0.0)
         return (
             replace(model, absorbed={**model.absorbed, self.device: self.updates}) if self.updates else model

@@ -9,10 +9,10 @@ import numpy as np
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
-from edgepc.features import fit_inputs
 from edgepc.fitting import TrainingSet
 from edgepc.mixture.leaves import discrete_leaves, feature_groups, gaussian_leaves, multivariate_leaves
 from edgepc.progress import progress
+from edgepc.scaling import fit_inputs, fit_warps
 from edgepc_device.circuit import Block, Circuit, Clusters, Family, Floats, Inputs, Ints, Kind, Prior
 
 ROWS_PER_COMPONENT = 40
@@ -23,15 +23,14 @@ MOST_CLUSTERED = 5000  # k-means places a class's centroids from a sample of thi
 class Recipe:
     joint: bool  # whether real features share multivariate leaves
     components: int  # the most that a class may have
-    warp: bool = True
-    shared_scale: bool = False
-    ridge: float = 0.003
-    strength: float = 20.0
-    dof: float = 6.0
+    pixels: bool  # one scale for all features and no warp, instead of a fitted warp for each
+    ridge: float  # added to the pooled covariance's diagonal
 
 
 def build_mixture(data: TrainingSet, recipe: Recipe, rng: np.random.Generator) -> Circuit:
-    inputs = fit_inputs(data.schema, data.rows, warp=recipe.warp, shared_scale=recipe.shared_scale)
+    inputs = fit_inputs(data.schema, data.rows, warp=not recipe.pixels, shared_scale=recipe.pixels)
+    if not recipe.pixels:
+        inputs = fit_warps(inputs, data.rows, data.labels)
     values = inputs.learnable(data.rows)
     classes = [
         _cluster(inputs, values, rows, recipe.components, rng)
@@ -43,11 +42,9 @@ def build_mixture(data: TrainingSet, recipe: Recipe, rng: np.random.Generator) -
     real = np.flatnonzero(inputs.family == Family.REAL)
     if recipe.joint:
         for group in progress(feature_groups(values, real, components), "fitting leaves"):
-            layers.append(
-                multivariate_leaves(values, group, components, recipe.strength, recipe.ridge, recipe.dof)
-            )
+            layers.append(multivariate_leaves(values, group, components, recipe.ridge))
     elif len(real):
-        layers.append(gaussian_leaves(values, real, components, recipe.strength, recipe.ridge))
+        layers.append(gaussian_leaves(values, real, components, recipe.ridge))
 
     blocks: list[Block] = []
     roots, first = [], 0

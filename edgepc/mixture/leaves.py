@@ -6,10 +6,12 @@ import numpy as np
 
 from edgepc_device.circuit import Block, Family, Floats, Inputs, Ints, Kind, Prior
 
-LARGEST_GROUP = 128  # features in one multivariate leaf, so that cost is linear in the width of a table
+LARGEST_GROUP = 64  # features in one multivariate leaf, so that cost is linear in the width of a table
 LARGEST_SEARCH = 2048  # features among which groups are sought
 MOST_CORRELATED_ROWS = 4000
 PSEUDO_COUNT = 0.5
+STRENGTH = 20.0  # how many rows the pooled covariance is worth in each component
+DOF = 6.0  # of the Student-t
 FLOOR_SHARE = 0.1  # of the ridge
 EM_STEPS = 4
 _CHUNK = 2**22  # matrix entries inverted at once
@@ -49,17 +51,13 @@ def _pooled_variance(moments: Floats) -> Floats:
     return np.where(freedom > 0, scatter / np.maximum(freedom, 1), 1)
 
 
-def gaussian_leaves(
-    values: Floats, features: Ints, components: list[Ints], strength: float, ridge: float
-) -> list[Block]:
+def gaussian_leaves(values: Floats, features: Ints, components: list[Ints], ridge: float) -> list[Block]:
     moments = np.array([_moments(values[np.ix_(rows, features)]) for rows in components])
-    prior = Prior(strength, ridge * FLOOR_SHARE, spread=_pooled_variance(moments) + ridge)
+    prior = Prior(STRENGTH, ridge * FLOOR_SHARE, spread=_pooled_variance(moments) + ridge)
     return [Block(Kind.GAUSSIAN, features, stats[None], prior) for stats in moments]
 
 
-def multivariate_leaves(
-    values: Floats, features: Ints, components: list[Ints], strength: float, ridge: float, dof: float
-) -> list[Block]:
+def multivariate_leaves(values: Floats, features: Ints, components: list[Ints], ridge: float) -> list[Block]:
     """Leaves that lean on the pooled covariance. Missing values are integrated out by a few steps of EM."""
     tables = [values[np.ix_(rows, features)] for rows in components]
     tables = [table[~np.isnan(table).all(axis=1)] for table in tables]
@@ -74,9 +72,9 @@ def multivariate_leaves(
         means = sums / np.maximum(counts, 1)[:, None]
         scatters = products - sums[:, :, None] * means[:, None, :]
         spread = (scatters.sum(axis=0) / freedom if freedom else np.diag(variance)) + ridge * np.eye(size)
-        scales = (scatters + strength * spread) / (counts + strength)[:, None, None]
+        scales = (scatters + STRENGTH * spread) / (counts + STRENGTH)[:, None, None]
     lower = np.tril_indices(size)
-    prior = Prior(strength, ridge * FLOOR_SHARE, dof, spread[lower])
+    prior = Prior(STRENGTH, ridge * FLOOR_SHARE, DOF, spread[lower])
     return [
         Block(Kind.MULTIVARIATE, features, stats[None], prior)
         for stats in np.column_stack([counts, sums, products[:, *lower]])

@@ -73,6 +73,10 @@ class Rule(ABC):
         donor = single_class(self.circuit, int(self.engine.log_joint(row).argmax()))
         self.install(assemble(parts(self.circuit) + parts(self.new_class(donor))), classes)
 
+    def check_reset(self, label: int) -> None:
+        if self.circuit.width[self.circuit.below(self.circuit.roots[label])[-1]] > 1:
+            raise ValueError("the classes of this model share their units, so only all of them can be reset")
+
     def reset_class(self, label: int) -> None:
         """Undo what was learned about a class. One that the bundle lacks is removed."""
         words = self.engine.model.classes.words
@@ -83,8 +87,6 @@ class Rule(ABC):
         """A local circuit, with one class as it started."""
         place = circuit.root_blocks.index(circuit.below(circuit.roots[label])[-1])
         chosen = parts(circuit)
-        if circuit.width[circuit.root_blocks[place]] > 1:
-            raise ValueError("the classes of this model share their units, so only all of them can be reset")
         chosen[place : place + 1] = parts(self.first_circuit())[place : place + 1]
         return assemble(chosen)
 
@@ -111,6 +113,10 @@ class Rule(ABC):
     def current(self) -> Model:
         """The model as it is now. It shares its statistics with this rule: see `copy_local`."""
         return replace(self.engine.model, trust=self.engine.trust)
+
+    def settled(self) -> Model:
+        """The model once any rows that the rule still holds are learned. The rule itself stays as it is."""
+        return self.current()
 
 
 def copy_local(model: Model) -> Model:
