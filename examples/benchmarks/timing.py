@@ -1,0 +1,44 @@
+"""Timing contenders against each other, on one thread."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+ROUNDS = 15
+ROUND_SECONDS = 0.03
+
+
+def race(*contenders: Callable[[], object]) -> list[float]:
+    """The median seconds of one call of each. They take turns, so that all meet the same disturbances."""
+    calls = []
+    for contender in contenders:
+        contender()  # compiles, and warms the caches
+        calls.append(max(1, int(ROUND_SECONDS / _mean_seconds(contender, 2))))
+    rounds = [list(map(_mean_seconds, contenders, calls)) for _ in range(ROUNDS)]
+    return np.median(rounds, axis=0).tolist()
+
+
+def _mean_seconds(contender: Callable[[], object], calls: int) -> float:
+    begun = time.perf_counter()
+    for _ in range(calls):
+        contender()
+    return (time.perf_counter() - begun) / calls
+
+
+def onnx_session(bundle: Path) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(bundle / "model.onnx", options, ["CPUExecutionProvider"])
+
+
+def duration(seconds: float) -> str:
+    for unit, size in (("s", 1.0), ("ms", 1e-3)):
+        if seconds >= size:
+            return f"{seconds / size:.3g} {unit}"
+    return f"{seconds * 1e6:.3g} µs"
