@@ -51,6 +51,8 @@ class Sums:
             members[shape] = pooling.scaled(piece, share), share * rows
 
     def circuit(self) -> Circuit:
+        for total, first in zip(self._totals, self._first, strict=True):
+            pooling.follow_sizes(total, first)
         added = [
             pooling.mixture([piece for piece, _ in members.values()], [rows for _, rows in members.values()])
             for _, members in sorted(self._added.items())

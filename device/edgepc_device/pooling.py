@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from edgepc_device.centroids.adapt import EMPTY_CLUSTER
 from edgepc_device.circuit import Anchor, Block, Circuit, Clusters, Floats, Kind
 from edgepc_device.learner import Learner
 from edgepc_device.model import Model
@@ -85,6 +86,16 @@ def add(total: Circuit, piece: Circuit, share: float) -> None:
     total.sizes[:] += share * piece.sizes
 
 
+def follow_sizes(total: Circuit, first: Circuit) -> None:
+    """Under `centroid`, the weights of a unit that rows have reached are its cluster sizes, not a sum."""
+    if not np.array_equal(total.sizes, first.sizes):
+        for block, before in zip(total.blocks(), first.blocks(), strict=True):
+            if block.clusters and before.clusters and not block.kind.is_leaf:
+                sizes = block.clusters.sizes
+                reached = (sizes != before.clusters.sizes).any(axis=1)
+                block.stats.reshape(sizes.shape)[reached] = np.maximum(sizes[reached], EMPTY_CLUSTER)
+
+
 def scaled(piece: Circuit, share: float) -> Circuit:
     return replace(piece, stats=share * piece.stats, sizes=share * piece.sizes)
 
@@ -120,6 +131,8 @@ def add_to_class(total: Circuit, piece: Circuit, rows: float) -> bool:
             total.stats[total.stat_start[first] : total.stat_start[child + 1]] += piece.stats
             total.sizes[total.size_start[first] : total.size_start[child + 1]] += piece.sizes
             blocks[-1].stats[0, edge] += rows
+            if blocks[-1].clusters:
+                blocks[-1].clusters.sizes[0, edge] += rows
             return True
     return False
 
