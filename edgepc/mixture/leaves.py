@@ -6,7 +6,8 @@ import numpy as np
 
 from edgepc_device.circuit import Block, Family, Floats, Inputs, Ints, Kind, Prior
 
-LARGEST_GROUP = 64  # features in one multivariate leaf, so that cost is linear in the width of a table
+LARGEST_LEAF = 256  # Up to this many real features share one multivariate leaf.
+LARGEST_GROUP = 128  # More are split into groups, so that cost is linear in the width of a table.
 LARGEST_SEARCH = 2048  # features among which groups are sought
 MOST_CORRELATED_ROWS = 4000
 PSEUDO_COUNT = 0.5
@@ -101,7 +102,7 @@ def _expected_moments(table: Floats, mean: Floats, scale: Floats) -> tuple[Float
 
 def feature_groups(values: Floats, features: Ints, components: list[Ints]) -> list[Ints]:
     """Real features in groups of near-equal size, each grown from those that correlate within components."""
-    if len(features) <= LARGEST_GROUP:
+    if len(features) <= LARGEST_LEAF:
         return [features] if len(features) else []
     step, groups = 1 + len(values) // MOST_CORRELATED_ROWS, []
     for searched in np.array_split(features, -(-len(features) // LARGEST_SEARCH)):

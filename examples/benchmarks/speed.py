@@ -115,7 +115,9 @@ def terrain(data: Path, folder: Path) -> tuple[list[Row], list[Row]]:
 
     order = np.random.default_rng(0).permutation(len(rows))
     stream = itertools.cycle([(rows[index : index + 1], [int(labels[index])]) for index in order])
-    forest = AdaptiveForest().fit(*episode.train).forest
+    forest = AdaptiveForest().forest
+    for row, label in itertools.chain(zip(*episode.train, strict=True), zip(*episode.stream, strict=True)):
+        forest.learn_one(as_dict(row), int(label))
     as_dicts = itertools.cycle([(as_dict(rows[index]), int(labels[index])) for index in order])
 
     def predict_and_learn() -> None:
