@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from edgepc.fitting import Fit, TrainingSet, Trial
+from edgepc_device import novelty
 from edgepc_device.circuit import Floats, Ints
 from edgepc_device.engine import Engine
 from edgepc_device.model import Model
@@ -18,7 +19,7 @@ TEMPERATURES = np.geomspace(1, 1024, 41)
 
 
 def calibrated(data: TrainingSet, classes: Vocabulary, fit: Fit) -> Model:
-    """The model, with the temperature that suits its held-out rows, or its own rows if it has no others."""
+    """The model, with the temperature and novelty threshold of its held-out rows, or else of its own rows."""
     trials = [trial for trial in fit.trials if len(trial.held_out)] or [
         Trial(fit.circuit, np.arange(len(data.rows)))
     ]
@@ -33,7 +34,8 @@ def calibrated(data: TrainingSet, classes: Vocabulary, fit: Fit) -> Model:
     log_joint = np.concatenate([engine.log_joint(rows) for engine, rows in held_out])
     labels = np.concatenate([data.labels[trial.held_out[::step]] for trial in trials])
     return replace(
-        Model.trained(data.schema, classes, fit.circuit), temperature=best_temperature(log_joint, labels)
+        Model.trained(data.schema, classes, fit.circuit), temperature=best_temperature(log_joint, labels),
+        notes={"novelty": novelty.calibrate(held_out)},
     )
 
 

@@ -1,0 +1,5 @@
+"""`edgepc-agent`: a process that predicts and learns from messages, on JSON lines or MQTT."""
+
+from edgepc_device.agent.command import main
+
+__all__ = ["main"]

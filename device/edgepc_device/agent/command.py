@@ -1,0 +1,185 @@
+"""Predict and learn from messages: JSON lines on standard input and output, or MQTT.
+
+  {"id": 7, "x": {"ax_std": 0.4}}          a row; with "label", it is also learned
+  {"t": 12.34, "signals": {"ax": 0.1}}     a raw sample, for a bundle trained from logs
+  {"id": 7, "label": "ice"}                a late label; or by "from" and "to", or "last"
+  {"op": "save"}                           also status, freeze, resume, reset and explain
+
+The state is saved periodically, at the end of the input, and on SIGTERM.
+"""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from edgepc_device import __version__
+from edgepc_device.agent.config import Config, MqttConfig, read_config
+from edgepc_device.agent.loop import Transport, serve, stop_signal
+from edgepc_device.rules import RULES
+
+if TYPE_CHECKING:
+    from edgepc_device.agent.mqtt import Mqtt
+    from edgepc_device.agent.session import Session
+
+log = logging.getLogger(__name__)
+
+FAILED, REFUSED, INTERRUPTED = 1, 2, 130  # exit statuses; starting again does not mend a refusal
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "edgepc-agent", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    add = parser.add_argument
+    add("bundle", nargs="?", type=Path, metavar="BUNDLE", help="the folder that `edgepc train` wrote")
+    add(
+        "--state", type=Path, metavar="DIR", help="where to keep what is learned; without it, nothing is kept"
+    )
+    add(
+        "--config",
+        type=Path,
+        metavar="FILE",
+        help="a TOML file of settings, MQTT among them; flags override it",
+    )
+    add("--check", action="store_true", help="validate everything, compile the kernels and exit")
+    add("--rule", choices=RULES, help="how to learn (default: the state's rule, or flow)")
+    add(
+        "--half-life",
+        type=float,
+        metavar="ROWS",
+        help="for flow: forget, by half per so many rows of a class",
+    )
+    add("--budget", type=int, metavar="BYTES", help="for grow: the most that the circuit may take")
+    add("--save-every", type=float, metavar="SECONDS", help=f"between saves (default: {Config.save_every:g})")
+    add(
+        "--history", type=int, metavar="ROWS", help=f"that a late label can reach (default: {Config.history})"
+    )
+    add(
+        "--false-alarms",
+        type=float,
+        metavar="SHARE",
+        help=f"of familiar rows that are called novel (default: {Config.false_alarms})",
+    )
+    add(
+        "--carry-from",
+        nargs=2,
+        type=Path,
+        metavar=("OLD_BUNDLE", "OLD_STATE"),
+        help="start the state from what was learned under an earlier bundle, and exit",
+    )
+    add("--sent", type=Path, metavar="DIR", help="with --carry-from: the copy of OLD_STATE that was merged")
+    add("--version", action="version", version=__version__)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = _parser().parse_args(argv)
+    logging.basicConfig(format="edgepc-agent: %(message)s")
+    logging.getLogger("edgepc_device").setLevel(logging.INFO)
+    try:
+        config = _config(arguments)
+        if arguments.carry_from or arguments.sent:
+            return _carry(config, arguments)
+        return _check(config) if arguments.check else _run(config)
+    except ValueError as error:
+        print(f"edgepc-agent: error: {error}", file=sys.stderr)
+        return REFUSED
+    except OSError as error:
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error
+        print(f"edgepc-agent: error: {cause}", file=sys.stderr)
+        return FAILED
+    except KeyboardInterrupt:
+        return INTERRUPTED
+
+
+def _config(arguments: argparse.Namespace) -> Config:
+    config = read_config(arguments.config) if arguments.config else Config()
+    flags = {setting.name: getattr(arguments, setting.name, None) for setting in fields(Config)}
+    return replace(config, **{name: value for name, value in flags.items() if value is not None})
+
+
+def open_session(config: Config, *, lock: bool) -> Session:
+    # Imported here, so that --help and a wrong setting do not wait for numba.
+    from edgepc_device.agent.session import Session
+    from edgepc_device.kernels.jit import KERNELS
+    from edgepc_device.learner import Learner
+
+    if config.bundle is None:
+        raise ValueError("name a bundle: as the first argument, or as `bundle` in the --config file")
+    options = {"half_life": config.half_life, "budget": config.budget}
+    learner = Learner.open(config.bundle, config.state, config.rule, lock=lock, **options)
+    session = Session(learner, config)
+    for name in config.mqtt.signals if config.mqtt else ():
+        if session.signals is None:
+            raise ValueError(f"mqtt.signals needs a bundle trained with --logs, and {config.bundle} is not")
+        try:
+            session.signals.index(name)
+        except ValueError as error:
+            raise ValueError(f"mqtt.signals: {error}") from None
+    for kernel in KERNELS:  # Now, or the first label would wait for the compiler while the watchdog runs.
+        _ = kernel.compiled
+    return session
+
+
+def _mqtt(session: Session, config: MqttConfig) -> Mqtt:
+    try:
+        from edgepc_device.agent.mqtt import Mqtt
+    except ModuleNotFoundError:
+        raise ValueError("MQTT needs paho-mqtt: install the device package with its extra `mqtt`") from None
+    return Mqtt(session, config)
+
+
+def _carry(config: Config, arguments: argparse.Namespace) -> int:
+    from edgepc_device.carry import carry_over
+
+    if not (arguments.carry_from and config.bundle and config.state) or arguments.check:
+        raise ValueError(
+            "to carry over, give BUNDLE --state NEW --carry-from OLD_BUNDLE OLD_STATE, and no --check"
+        )
+    old_bundle, old_state = arguments.carry_from
+    summary = carry_over(
+        old_bundle, old_state, config.bundle, config.state, sent=arguments.sent, rule=config.rule
+    )
+    print(summary, file=sys.stderr)
+    return 0
+
+
+def _check(config: Config) -> int:
+    """This takes no lock and writes only the kernel cache, so it is safe beside a running agent."""
+    session = open_session(config, lock=False)
+    if config.mqtt:
+        _mqtt(session, config.mqtt)
+    if config.state:
+        state = config.state.absolute()
+        folder = next(folder for folder in (state, *state.parents) if folder.exists())
+        if not folder.is_dir() or not os.access(folder, os.W_OK):
+            raise ValueError(
+                f"the state could not be saved: {folder} is not a folder that this user can write to"
+            )
+    log.info("%s is ready: %s", config.bundle, session.describe())
+    return 0
+
+
+def _run(config: Config) -> int:
+    from edgepc_device.agent.lines import Lines
+
+    session = open_session(config, lock=True)
+    log.info("%s%s", session.describe(), "" if config.state else "; without --state, nothing will be saved")
+    with stop_signal() as stop:
+        transport: Transport
+        if config.mqtt:
+            transport = _mqtt(session, config.mqtt).connect()
+        else:
+            transport = Lines(session, sys.stdin.fileno(), sys.stdout.fileno(), stop)
+        try:
+            serve(transport, session.saver, stop)
+        finally:
+            saved = session.saver.finish()
+    return 0 if saved else FAILED

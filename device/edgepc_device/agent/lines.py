@@ -1,0 +1,60 @@
+"""JSON lines: messages from one file descriptor, and replies to another."""
+
+from __future__ import annotations
+
+import os
+import select
+
+from edgepc_device.agent.messages import LONGEST_MESSAGE, encode, parse
+from edgepc_device.agent.session import Session
+
+CHUNK = 1 << 16
+
+
+class Lines:
+    def __init__(self, session: Session, source: int, sink: int, stop: int) -> None:
+        """`stop` becomes readable when the agent must end, even if nobody takes its replies."""
+        self._session, self._source, self._sink, self._stop = session, source, sink, stop
+        self._partial = b""
+        self._line = 0
+
+    def fileno(self) -> int:
+        return self._source
+
+    def pump(self) -> bool:
+        """Answer what has come. False once the input has ended, or the replies have no reader."""
+        chunk = os.read(self._source, CHUNK)
+        *lines, rest = (self._partial + chunk).split(b"\n") if chunk else (self._partial, b"")
+        self._partial = rest[: LONGEST_MESSAGE + 1]  # enough for `parse` to refuse it
+        replies: list[str] = []
+        for line in lines:
+            self._line += 1
+            if len(line) <= LONGEST_MESSAGE and not line.strip(b" \t\r\xef\xbb\xbf"):
+                continue
+            try:
+                message = parse(line)
+                # A save takes milliseconds, which earlier replies need not wait for.
+                if "op" in message and not self._send(replies):
+                    return False
+                reply = self._session.handle(message)
+            except ValueError as error:
+                reply = self._session.refuse(error) | {"line": self._line}
+            if reply is not None:
+                replies.append(encode(reply))
+        return self._send(replies) and bool(chunk)
+
+    def _send(self, replies: list[str]) -> bool:
+        data = memoryview("\n".join([*replies, ""]).encode())
+        replies.clear()
+        while data:
+            if not select.select([self._stop], [self._sink], [])[1]:
+                return False
+            try:
+                # A pipe that is ready takes this much without blocking.
+                data = data[os.write(self._sink, data[: select.PIPE_BUF]) :]
+            except BrokenPipeError:
+                return False
+        return True
+
+    def close(self) -> None:
+        """Nothing to do: the descriptors belong to the caller."""

@@ -1,0 +1,63 @@
+"""The agent's one loop: it sleeps until a message comes, a timer is due, or it is told to stop."""
+
+from __future__ import annotations
+
+import math
+import os
+import select
+import signal
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+from edgepc_device.agent.saving import Saver
+from edgepc_device.agent.watchdog import Watchdog
+
+
+class Transport(Protocol):
+    def fileno(self) -> int:
+        """A descriptor that is readable when there is work."""
+
+    def pump(self) -> bool:
+        """Do a bounded piece of that work. False when there will be no more."""
+
+    def close(self) -> None: ...
+
+
+@contextmanager
+def stop_signal() -> Iterator[int]:
+    """A descriptor that SIGTERM, SIGINT and SIGHUP make readable, so that none lands inside an update."""
+    readable, writable = os.pipe()
+    os.set_blocking(writable, False)
+    numbers = [
+        n for n in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN
+    ]
+    previous = {number: signal.signal(number, lambda *_: None) for number in numbers}
+    wakeup = signal.set_wakeup_fd(writable)
+    try:
+        yield readable
+    finally:
+        signal.set_wakeup_fd(wakeup)
+        for number, handler in previous.items():
+            signal.signal(number, handler)
+        os.close(readable)
+        os.close(writable)
+
+
+def serve(transport: Transport, saver: Saver, stop: int) -> None:
+    watchdog = Watchdog()
+    watchdog.notify("READY=1")
+    try:
+        while True:
+            wait = min(saver.due, watchdog.due) - time.monotonic()
+            ready, _, _ = select.select(
+                [stop, transport.fileno()], [], [], None if wait == math.inf else max(wait, 0)
+            )
+            if stop in ready or (ready and not transport.pump()):
+                break
+            saver.tick()
+            watchdog.tick()
+    finally:
+        watchdog.notify("STOPPING=1")
+        transport.close()
