@@ -26,7 +26,7 @@ _log = logging.getLogger(__name__)
 
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_model(parser)
-    parser.add_argument("data", nargs="+", type=Path, metavar="DATA", help=options.DATA_HELP)
+    options.add_data(parser)
     parser.add_argument("--label", metavar="COLUMN", help="the column of classes (default: as in training)")
     parser.add_argument(
         "--adapt",

@@ -7,9 +7,11 @@ from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from edgepc.cli import options
+from edgepc.logs import WindowTable, read_logs
 from edgepc.report.scoring import Rows
 from edgepc.tables import read_table
 from edgepc.tables.checks import check_values
@@ -17,8 +19,11 @@ from edgepc.tables.training import with_labels
 from edgepc_device.learner import Learner
 from edgepc_device.model import Model
 from edgepc_device.schema import Schema
+from edgepc_device.windows import WindowSpec
 
 _log = logging.getLogger(__name__)
+
+LOG_LABEL = "label"  # the column of a list of runs
 
 
 def open_model(
@@ -49,8 +54,33 @@ def read_rows(
     return table
 
 
+def read_windows(files: Sequence[Path], window: float | WindowSpec, arguments: Namespace) -> WindowTable:
+    if len(files) > 1:
+        raise ValueError("--logs takes one table, which lists the logs in its columns run, file and label")
+    if getattr(arguments, "label", None) not in (None, LOG_LABEL):
+        raise ValueError(f"with --logs, the labels are in the column {LOG_LABEL!r}: leave out --label")
+    return read_logs(files[0], window, ignore=arguments.ignore, dialect=options.dialect(arguments))
+
+
+def labelled_windows(windows: WindowTable) -> pd.DataFrame:
+    return windows.X.assign(**{LOG_LABEL: pd.Categorical(np.asarray(windows.y))})
+
+
+def window_spec(model: Model, bundle: Path) -> WindowSpec:
+    if "windows" not in model.notes:
+        raise ValueError(f"{bundle} was trained on a table, so it cannot take raw logs: leave out --logs")
+    return WindowSpec.from_notes(model.notes["windows"])
+
+
 def read_labelled(files: Sequence[Path], model: Model, arguments: Namespace) -> Rows:
     """Rows to score or to learn. A classifier gets those that have a label."""
+    if arguments.logs:
+        windows = read_windows(files, window_spec(model, arguments.bundle), arguments)
+        if not len(model.classes):
+            return Rows(windows.X, model.schema, None)
+        if windows.y is None:
+            raise ValueError(f"{files[0]} has no labels: give it a column {LOG_LABEL!r}")
+        return Rows(labelled_windows(windows), model.schema, LOG_LABEL)
     if not len(model.classes):
         if arguments.label:
             raise ValueError(f"{arguments.bundle} is a density, which has no classes: leave out --label")

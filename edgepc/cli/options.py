@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from edgepc.tables import Dialect
 
-DATA_HELP = "one or more tables: CSV, TSV, Parquet, JSON lines or NPZ"
-
 
 def comma_separated(text: str) -> list[str]:
     return [name.strip() for name in text.split(",") if name.strip()]
@@ -29,6 +27,17 @@ def add_model(parser: ArgumentParser, state_required: bool = False) -> None:
         required=state_required,
         metavar="DIR",
         help="include what a device has learned; the folder is only read",
+    )
+
+
+def add_data(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "data", nargs="+", type=Path, metavar="DATA", help="tables: CSV, TSV, Parquet, JSON lines or NPZ"
+    )
+    parser.add_argument(
+        "--logs",
+        action="store_true",
+        help="each table lists raw logs, in the columns run, file, label, and optionally from and to",
     )
 
 

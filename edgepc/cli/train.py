@@ -4,13 +4,14 @@ With --label the model is a classifier. Without, it is a density, which scores h
 The same command gives the same bundle.
 
   edgepc train train.csv --label terrain --ignore time -o mower
+  edgepc train --logs runs.csv --window 2 -o mower
 """
 
 from __future__ import annotations
 
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
-from dataclasses import fields, replace
-from pathlib import Path
+from collections import Counter
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any
 
 from edgepc.cli import is_first_rank, options
@@ -25,8 +26,9 @@ if TYPE_CHECKING:
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("data", nargs="+", type=Path, metavar="DATA", help=options.DATA_HELP)
+    options.add_data(parser)
     parser.add_argument("--label", metavar="COLUMN", help="the column that holds each row's class")
+    parser.add_argument("--window", type=float, metavar="SECONDS", help="with --logs: the length of a window")
     options.add_output(parser)
     parser.add_argument("--category", **options.columns_option("columns to take as categories, as written"))
     options.add_table_options(parser)
@@ -48,21 +50,33 @@ def _add_settings(parser: ArgumentParser) -> None:
         group.add_argument(flag, default=default, help=text.replace("%", "%%"), **how)
 
 
+@dataclass(frozen=True)
+class _Data:
+    features: pd.DataFrame
+    labels: NDArray[Any] | None
+    notes: dict[str, Any]  # for the bundle
+    groups: NDArray[Any] | None = None
+
+
 def run(arguments: Namespace) -> None:
     from edgepc_export import check_destination, write_bundle
 
+    if arguments.logs != (arguments.window is not None):
+        raise ValueError(
+            "--logs and --window SECONDS go together: raw logs are cut into windows of that length"
+        )
     check_destination(arguments.output)
     settings = {setting.name: getattr(arguments, setting.name) for setting in fields(Settings)}
     Settings(**settings)._check_settings()
-    features, labels, notes = _read_tables(arguments)
-    model = _fit(features, labels, settings)
+    data = _read_logs(arguments) if arguments.logs else _read_tables(arguments)
+    model = _fit(data, settings)
     if is_first_rank():
-        write_bundle(replace(model, notes={**model.notes, **notes}), arguments.output)
-        _describe(model, len(features), labels)
+        write_bundle(replace(model, notes={**model.notes, **data.notes}), arguments.output)
+        _describe(model, data, "window" if arguments.logs else "row")
         print(f"wrote {arguments.output}")
 
 
-def _read_tables(arguments: Namespace) -> tuple[pd.DataFrame, NDArray[Any] | None, dict[str, Any]]:
+def _read_tables(arguments: Namespace) -> _Data:
     from edgepc.tables import read_table
     from edgepc.tables.training import check_features, training_labels, with_labels
 
@@ -78,21 +92,33 @@ def _read_tables(arguments: Namespace) -> tuple[pd.DataFrame, NDArray[Any] | Non
         table = with_labels(table, label)
         labels, table = training_labels(table, label), table.drop(columns=label)
     check_features(table)
-    return table, labels, {} if label is None else {"label": label}
+    return _Data(table, labels, {} if label is None else {"label": label})
 
 
-def _fit(features: pd.DataFrame, labels: NDArray[Any] | None, settings: dict[str, Any]) -> Model:
+def _read_logs(arguments: Namespace) -> _Data:
+    from edgepc.cli.inputs import LOG_LABEL, labelled_windows, read_windows
+    from edgepc.tables.training import training_labels
+
+    if arguments.category:
+        raise ValueError("--category is for tables: the signals of raw logs are numbers")
+    windows = read_windows(arguments.data, arguments.window, arguments)
+    notes: dict[str, Any] = {"windows": windows.spec.to_notes()}
+    if windows.y is None:
+        return _Data(windows.X, None, notes, windows.groups)
+    labels = training_labels(labelled_windows(windows), LOG_LABEL)
+    return _Data(windows.X, labels, notes | {"label": LOG_LABEL}, windows.groups)
+
+
+def _fit(data: _Data, settings: dict[str, Any]) -> Model:
     from edgepc.estimators import CircuitClassifier, CircuitDensity, fitted_model
 
-    if labels is None:
-        return fitted_model(CircuitDensity(**settings).fit(features))
-    return fitted_model(CircuitClassifier(**settings).fit(features, labels))
+    kind = CircuitDensity if data.labels is None else CircuitClassifier
+    return fitted_model(kind(**settings).fit(data.features, data.labels, groups=data.groups))
 
 
-def _describe(model: Model, rows: int, labels: NDArray[Any] | None) -> None:
-    from collections import Counter
-
-    print(f"trained a {'density (no --label)' if labels is None else 'classifier'} on {counted(rows, 'row')}")
+def _describe(model: Model, data: _Data, unit: str) -> None:
+    labels, rows = data.labels, counted(len(data.features), unit)
+    print(f"trained a {'density, without labels,' if labels is None else 'classifier'} on {rows}")
     names = [
         f"{printable(f.name, 40)} ({counted(f.size, 'value')})" if f.categories else f.name
         for f in model.schema.features

@@ -21,6 +21,7 @@ from edgepc.report.content import (
 from edgepc_device.circuit import Circuit, Family, Floats, Kind
 from edgepc_device.model import Model
 from edgepc_device.storage.state import State
+from edgepc_device.windows import WindowSpec
 
 _MOST_LISTED = 60  # features; a wider table is summed up
 _NOTABLE_SHIFT = 0.1  # standard deviations
@@ -96,6 +97,10 @@ def _summary(inspection: Inspection) -> Section:
         rows.append(["classes", listed(model.classes.words)])
     if "label" in model.notes:
         rows.append(["label column", printable(model.notes["label"])])
+    if "windows" in model.notes:
+        spec = WindowSpec.from_notes(model.notes["windows"])
+        rows.append(["window", f"{spec.seconds:g} s"])
+        rows.append(["signals", listed([f"{signal.name} ({signal.rate:g} Hz)" for signal in spec.signals])])
     if model.absorbed:
         updates = sum(model.absorbed.values())
         rows.append(

@@ -78,7 +78,9 @@ def read_table(
 
 
 def place_of(frame: pd.DataFrame, row: int) -> str:
-    """The file and line that a row of a table came from."""
+    """The file and line that a row of a table came from, or the run and time of a window."""
+    if frame.index.names[0] == "run":
+        return "run {!r}, at {:.12g} s".format(*frame.index[row])
     return place(*frame.index[row])
 
 
