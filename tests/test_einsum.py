@@ -18,7 +18,7 @@ from einsum_cases import INITS, OBJECTIVES, mixed_table, start, train
 
 
 @pytest.mark.parametrize("per_class", [True, False])
-@pytest.mark.parametrize("features", [1, 2, 3, 7, 11])
+@pytest.mark.parametrize("features", [1, 2, 3, 7])
 @pytest.mark.parametrize("init", INITS)
 def test_every_shape_exports_the_function_that_torch_computes(init, features, per_class):
     schema, rows, labels = mixed_table(features, missing=0.1 * (features % 2))

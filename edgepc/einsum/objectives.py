@@ -64,10 +64,8 @@ class Passes:
     def _count(self, index: Tensor, discriminative: bool) -> None:
         values, complete = self._table.take(index), self._table.complete
         if discriminative and self._plan.dropout:
-            values, complete = (
-                values.masked_fill(self._hidden[(index + self.mask_shift) % _MASKS], math.nan),
-                False,
-            )
+            hidden = self._hidden[(index + self.mask_shift) % _MASKS]
+            values, complete = values.masked_fill(hidden, math.nan), False
         trace = self.network.up(values, complete)
         flows = self._targets(index, trace.roots)
         if discriminative:
@@ -110,7 +108,7 @@ class ExpectationMaximisation(Optimiser):
 
     def __init__(self, passes: Passes, steps: int, everything: Tensor) -> None:
         self._passes, self._steps, self._everything = passes, steps, everything
-        self._renewal = min(1.0, 2 / steps) if steps > 2 else 1 / steps  # the counts last half an epoch
+        self._renewal = 2 / (steps + 1)  # the counts last about half an epoch
         self.state = {"counts": passes.network.new_counts()}
 
     def begin_epoch(self, epoch: int) -> None:
@@ -119,9 +117,8 @@ class ExpectationMaximisation(Optimiser):
 
     def step(self, index: Tensor) -> None:
         counts = self.state["counts"].mul_(1 - self._renewal)
-        self._passes.network.maximise(
-            counts.add_(self._passes.counts(index), alpha=self._renewal * self._steps)
-        )
+        counts.add_(self._passes.counts(index), alpha=self._renewal * self._steps)
+        self._passes.network.maximise(counts)
 
 
 class GradientDescent(Optimiser):

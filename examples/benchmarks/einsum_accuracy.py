@@ -16,8 +16,9 @@ METHODS: dict[str, dict[str, Any]] = {
     "init": {"epochs": 0},
     "em": {"objective": "em"},
     "nll": {"objective": "nll"},
-    "cross_entropy": {"objective": "cross_entropy"},
-    "hybrid": {"objective": "hybrid"},
+    # Here every network sees every row, so one repetition keeps a fit to minutes on a CPU.
+    "cross_entropy": {"objective": "cross_entropy", "repetitions": 1},
+    "hybrid": {"objective": "hybrid", "repetitions": 1},
 }
 
 
@@ -42,10 +43,8 @@ def main() -> None:
                 start = time.perf_counter()
                 model.fit(images.x_train, images.y_train)
                 seconds = time.perf_counter() - start
-                accuracy, likelihood = (
-                    model.score(images.x_test, images.y_test),
-                    model.score_samples(images.x_test),
-                )
+                accuracy = model.score(images.x_test, images.y_test)
+                likelihood = model.score_samples(images.x_test)
                 cells = (
                     name,
                     leaves,
