@@ -20,8 +20,9 @@ EVIDENCE = 2.0  # LearnSPN's settings for new children
 LEAST_ROWS = 12
 LEAST_TO_CLUSTER = 8  # rows at a sum
 CLUSTER_GAIN = 4.0  # nats that a new cluster must add to its mini-batch
-# Nats per row and feature in a new cluster's favour. It is judged on a few rows, and improves with more.
-HEAD_START = 0.05
+# Nats per row and discrete feature in favour of a new cluster, which is judged on a few rows and improves
+# with more. It halves whenever the sum has learned so many rows, so that a steady stream stops the growth.
+HEAD_START, HEAD_START_ROWS = 0.08, 2048
 PATIENCE = 8
 WEIGHT_STEPS = 5
 LEAST_TO_REPAIR = 20  # rows at a product
@@ -69,10 +70,14 @@ class Augmenter:
     def augment(self, root: Node, rows: Ints) -> None:
         if len(rows) < LEAST_TO_CLUSTER:
             return
-        if root.kind != Kind.SUM:  # Without a sum, no row could start a child.
-            only = replace(root, centroid=self._marginals.centroid(root), size=root.count)
-            root.become(Kind.SUM, [only])
-        tasks = [(root, rows)]
+        tasks, new = [(root, rows)], len(self.new)
+        if root.kind != Kind.SUM:
+            # A repair goes first: it keeps what is known about all other features.
+            tasks = self._check_factors(root, rows)
+            if len(self.new) == new:  # Without a sum, no row could start a child.
+                only = replace(root, centroid=self._marginals.centroid(root), size=root.count)
+                root.become(Kind.SUM, [only])
+                tasks = [(root, rows)]
         while tasks:
             node, rows = tasks.pop()
             tasks += self._cluster(node, rows) if node.kind == Kind.SUM else self._check_factors(node, rows)
@@ -84,7 +89,8 @@ class Augmenter:
         weights, likelihood = _fit_weights(scores, np.array([child.count for child in children]))
         self.weights |= zip(children, weights.tolist(), strict=True)
         x, seeds = self._batch.values[rows[:, None], node.scope], self._rng.permutation(len(rows))
-        present = likelihood - HEAD_START * len(node.scope)
+        discrete = np.count_nonzero(self._leaves.size[node.scope])
+        present = likelihood - discrete * HEAD_START * 0.5 ** (node.count / HEAD_START_ROWS)
         labels = add_clusters(x, self._form(node.scope), present, seeds, CLUSTER_GAIN, PATIENCE)
         clusters = [rows[labels == label] for label in range(labels.max() + 1)]
         node.children = children + [

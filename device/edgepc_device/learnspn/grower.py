@@ -21,7 +21,7 @@ HARD = 1e-3  # a temperature at which a row goes to its best child alone
 
 
 class Grower:
-    """A tree for each class. It starts as a copy of `given`, whose priors all new leaves take."""
+    """A tree for each class. It starts as a copy of `given`, whose priors new leaves follow."""
 
     def __init__(self, schema: Schema, given: Circuit, published: bool) -> None:
         self._schema, self._given, self._published = schema, given, published

@@ -13,7 +13,8 @@ from edgepc_device.learnspn.tree import NO_STATS, Node, product
 
 WIDEST_JOINT = 128  # features in one multivariate leaf, unless the circuit already has wider ones
 COMPLETION_PASSES = 3
-MOST_SMOOTHING = 0.1  # of a grown leaf, which starts from so few rows that more would drown them
+# A grown leaf starts from a few rows, which its pseudo-counts must not drown: each, and all together.
+GROWN_SMOOTHING, GROWN_PSEUDO_ROWS = 0.1, 10.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,8 +32,7 @@ class Leaves:
 
     @classmethod
     def like(cls, inputs: Inputs, nodes: list[Node]) -> Leaves:
-        """Leaves with the priors that those among `nodes` have."""
-        discrete = [node for node in nodes if node.kind in (Kind.BINOMIAL, Kind.CATEGORICAL)]
+        """Leaves to add to a circuit. Real ones get the priors that its `nodes` have."""
         joint = sorted((n for n in nodes if n.kind == Kind.MULTIVARIATE), key=lambda n: -len(n.scope))
         single = [node for node in nodes if node.kind == Kind.GAUSSIAN]
         variance, group = np.ones(len(inputs)), np.arange(len(inputs))
@@ -45,7 +45,8 @@ class Leaves:
                 scope, spread = node.scope[free], symmetric(node.prior.spread)[np.ix_(free, free)]
                 covariance[np.ix_(scope, scope)], variance[scope] = spread, spread.diagonal()
                 taken[scope], group[scope] = True, scope[0]
-        smoothing = min([MOST_SMOOTHING, *(node.prior.strength for node in discrete[:1])])
+        outcomes = np.where(inputs.family == Family.CATEGORY, inputs.size - 1, inputs.size > 0).sum()
+        smoothing = min(GROWN_SMOOTHING, GROWN_PSEUDO_ROWS / max(int(outcomes), 1))
         real = [*joint, *single][0].prior if joint or single else Prior()
         return cls(
             inputs, smoothing, max(real.strength, 0.1), variance, covariance, real.floor, real.dof, group
