@@ -56,13 +56,18 @@ LADDERS: dict[str, Sequence[Any]] = {
 def fit_learnspn(data: TrainingSet, settings: Settings) -> Fit:
     rng = np.random.default_rng(settings.random_state)
     held = data.hold_out(min(HELD_OUT_SHARE, MOST_HELD_OUT / len(data.rows)), rng)
-    seed, joint = int(rng.integers(2**32)), settings.leaves != "gaussian"
-    choice, trials = Choice(epochs=settings.epochs or 0), []
+    seed, choice, trials = int(rng.integers(2**32)), Choice(epochs=settings.epochs or 0), []
     if held.sum() >= LEAST_HELD_OUT:
-        trial = _Training(data.subset(~held), joint, seed)
-        choice = _choose(trial, data.subset(held), settings)
-        trials.append(Trial(trial.circuit(choice), np.flatnonzero(held)))
-    return Fit(_Training(data, joint, seed).circuit(choice), trials)
+        choice, circuit = search(data.subset(~held), data.subset(held), settings, seed)
+        trials.append(Trial(circuit, np.flatnonzero(held)))
+    return Fit(_Training(data, settings, seed).circuit(choice), trials)
+
+
+def search(data: TrainingSet, held: TrainingSet, settings: Settings, seed: int) -> tuple[Choice, Circuit]:
+    """The choice that suits some held-out rows, and the circuit that it gives on the others."""
+    training = _Training(data, settings, seed)
+    choice = _choose(training, held, settings)
+    return choice, training.circuit(choice)
 
 
 def _choose(training: _Training, held: TrainingSet, settings: Settings) -> Choice:
@@ -118,9 +123,10 @@ def _climb(choice: Choice, name: str, better: Callable[[Choice, Choice], bool]) 
 class _Training:
     """Circuits for one set of rows. Choices share the trees and the epochs that they have in common."""
 
-    def __init__(self, data: TrainingSet, joint: bool, seed: int) -> None:
+    def __init__(self, data: TrainingSet, settings: Settings, seed: int) -> None:
         self.schema, self._rows, self._members, self._seed = data.schema, data.rows, data.members(), seed
-        self._joint = joint and sum(feature.family == Family.REAL for feature in data.schema.features) > 1
+        real = sum(feature.family == Family.REAL for feature in data.schema.features)
+        self._joint = settings.leaves != "gaussian" and real > 1
         self._transformed: dict[bool, tuple[Inputs, Floats]] = {}
         self._trees: dict[tuple[float, int, bool], list[Node]] = {}
         self._refined: dict[tuple[Any, ...], list[Floats]] = {}

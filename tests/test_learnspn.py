@@ -131,7 +131,9 @@ HARD = {
     "identical columns": lambda rng: rng.normal(size=(200, 1)).repeat(3, axis=1),
     "more features than rows": lambda rng: rng.normal(size=(20, 150)),
     "mostly duplicates": lambda rng: rng.normal(size=(4, 3))[rng.integers(4, size=400)],
-    "nearly all missing": lambda rng: np.where(rng.random((400, 8)) < 0.95, np.nan, rng.normal(size=(400, 8))),
+    "nearly all missing": lambda rng: np.where(
+        rng.random((400, 8)) < 0.95, np.nan, rng.normal(size=(400, 8))
+    ),
     "an empty column": lambda rng: np.c_[rng.normal(size=(200, 1)).repeat(2, axis=1), np.full(200, np.nan)],
     "a glitch": lambda rng: np.r_[rng.normal(size=(200, 3)), [[1e12, 0, 0]]],
 }

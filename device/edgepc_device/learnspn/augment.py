@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edgepc_device.circuit import TINY, Family, Floats, Ints, Kind
+from edgepc_device.circuit import Family, Floats, Ints, Kind
 from edgepc_device.learnspn.build import Builder, centroid
 from edgepc_device.learnspn.kernels.clustering import add_clusters, naive_bayes
 from edgepc_device.learnspn.kernels.dependence import dependent_groups
@@ -20,10 +20,10 @@ EVIDENCE = 2.0  # LearnSPN's settings for new children
 LEAST_ROWS = 12
 LEAST_TO_CLUSTER = 8  # rows at a sum
 CLUSTER_GAIN = 4.0  # nats that a new cluster must add to its mini-batch
-# Nats per row and discrete feature in favour of a new cluster, which is judged on a few rows and improves
-# with more. It halves whenever the sum has learned so many rows, so that a steady stream stops the growth.
-HEAD_START, HEAD_START_ROWS = 0.08, 2048
-PATIENCE = 8
+# Nats per row in favour of a new cluster, which is judged on a few rows and improves with more: so many for
+# each discrete feature, up to a limit. They halve at a fixed pace, so that growth on a steady stream ends.
+HEAD_START, MOST_HEAD_START, HEAD_START_ROWS = 0.08, 5.0, 4096
+PATIENCE = 24
 WEIGHT_STEPS = 5
 LEAST_TO_REPAIR = 20  # rows at a product
 REPAIR_EVIDENCE = 5.0  # nats, on top of the logarithm of the number of pairs
@@ -67,7 +67,8 @@ class Augmenter:
         """The tree of a new class."""
         return self._child(self._builder, rows, np.arange(len(self._leaves.inputs)))
 
-    def augment(self, root: Node, rows: Ints) -> None:
+    def augment(self, root: Node, rows: Ints, room: float) -> None:
+        """`room`, from 0 to 1, scales the head start: near the budget, a new child displaces a proven one."""
         if len(rows) < LEAST_TO_CLUSTER:
             return
         tasks, new = [(root, rows)], len(self.new)
@@ -80,17 +81,19 @@ class Augmenter:
                 tasks = [(root, rows)]
         while tasks:
             node, rows = tasks.pop()
-            tasks += self._cluster(node, rows) if node.kind == Kind.SUM else self._check_factors(node, rows)
+            tasks += (
+                self._cluster(node, rows, room) if node.kind == Kind.SUM else self._check_factors(node, rows)
+            )
         flatten([root])
 
-    def _cluster(self, node: Node, rows: Ints) -> list[Task]:
+    def _cluster(self, node: Node, rows: Ints, room: float) -> list[Task]:
         children = node.children
         scores = self._batch.scores[rows[:, None], [child.block for child in children]]
-        weights, likelihood = _fit_weights(scores, np.array([child.count for child in children]))
+        weights, likelihood = _fit_weights(scores)
         self.weights |= zip(children, weights.tolist(), strict=True)
         x, seeds = self._batch.values[rows[:, None], node.scope], self._rng.permutation(len(rows))
-        discrete = np.count_nonzero(self._leaves.size[node.scope])
-        present = likelihood - discrete * HEAD_START * 0.5 ** (node.count / HEAD_START_ROWS)
+        head_start = min(HEAD_START * np.count_nonzero(self._leaves.size[node.scope]), MOST_HEAD_START)
+        present = likelihood - room * head_start * 0.5 ** (node.count / HEAD_START_ROWS)
         labels = add_clusters(x, self._form(node.scope), present, seeds, CLUSTER_GAIN, PATIENCE)
         clusters = [rows[labels == label] for label in range(labels.max() + 1)]
         node.children = children + [
@@ -188,15 +191,14 @@ def _factorised(node: Node) -> bool:
     return not node.children and node.kind != Kind.MULTIVARIATE
 
 
-def _fit_weights(scores: Floats, counts: Floats) -> tuple[Floats, Floats]:
+def _fit_weights(scores: Floats) -> tuple[Floats, Floats]:
     """How many of these rows each child of a sum accounts for, and their log-likelihood with such weights.
 
-    The counts alone would keep rows from a young child that fits them, since it has had so few.
+    A sum's own weights would keep rows from a young child that fits them, since it has had so few.
     """
     peak = scores.max(axis=1)
     likelihoods = np.exp(scores - peak[:, None])
-    prior = len(counts) * (counts + TINY) / (counts + TINY).sum()
-    weights = prior + len(scores) / len(counts)
+    weights = np.ones(scores.shape[1])
     for _ in range(WEIGHT_STEPS):
-        weights = prior + weights * ((1 / (likelihoods @ weights)) @ likelihoods)
+        weights = 1 + weights * ((1 / (likelihoods @ weights)) @ likelihoods)
     return weights, peak + np.log(likelihoods @ weights / weights.sum())

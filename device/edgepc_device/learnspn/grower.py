@@ -60,12 +60,13 @@ class Grower:
         augmenter = Augmenter(
             self._leaves, self._marginals, batch, np.random.default_rng(seed), self._published
         )
+        room = min(max(2 - 2 * size_in_bytes(self.roots) / budget, 0.0), 1.0)
         for label in np.unique(labels):
             members, root = np.flatnonzero(labels == label), self.roots[label]
             if root.count == 0:
                 self.roots[label] = augmenter.plant(members)
                 continue
-            augmenter.augment(root, members)
+            augmenter.augment(root, members, room)
             fading = math.exp(-len(members) / HORIZON)
             for node in walk([root]):
                 node.usage *= fading
@@ -113,5 +114,5 @@ def _read(circuit: Circuit) -> list[Node]:
 
 
 def _temperature(node: Node) -> float:
-    """From 1 for up to 16 features to 2 for 64: the more features, the more overconfident a posterior is."""
-    return min(max(math.sqrt(len(node.scope)) / 4, 1.0), 2.0)
+    """The more features a posterior rests on, the more overconfident it is."""
+    return min(max(0.3 * math.sqrt(len(node.scope)), 1.0), 2.5)

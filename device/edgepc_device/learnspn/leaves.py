@@ -14,7 +14,7 @@ from edgepc_device.learnspn.tree import NO_STATS, Node, product
 WIDEST_JOINT = 128  # features in one multivariate leaf, unless the circuit already has wider ones
 COMPLETION_PASSES = 3
 # A grown leaf starts from a few rows, which its pseudo-counts must not drown: each, and all together.
-GROWN_SMOOTHING, GROWN_PSEUDO_ROWS = 0.1, 10.0
+GROWN_SMOOTHING, GROWN_PSEUDO_ROWS = 0.06, 10.0
 
 
 @dataclass(frozen=True, eq=False)
