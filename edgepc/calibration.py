@@ -34,7 +34,8 @@ def calibrated(data: TrainingSet, classes: Vocabulary, fit: Fit) -> Model:
     log_joint = np.concatenate([engine.log_joint(rows) for engine, rows in held_out])
     labels = np.concatenate([data.labels[trial.held_out[::step]] for trial in trials])
     return replace(
-        Model.trained(data.schema, classes, fit.circuit), temperature=best_temperature(log_joint, labels),
+        Model.trained(data.schema, classes, fit.circuit),
+        temperature=best_temperature(log_joint, labels),
         notes={"novelty": novelty.calibrate(held_out)},
     )
 
