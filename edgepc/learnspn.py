@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from edgepc.features import fit_inputs
 from edgepc.fitting import Fit, TrainingSet, Trial
 from edgepc.progress import progress
+from edgepc.scaling import fit_inputs
 from edgepc.settings import Settings
 from edgepc_device.circuit import Circuit, Family, Floats, Inputs, Kind
 from edgepc_device.learnspn.build import Builder

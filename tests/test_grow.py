@@ -5,9 +5,9 @@ import itertools
 import numpy as np
 import onnxruntime
 import pytest
+
 import reference
 from conftest import sensor_table
-
 from edgepc import CircuitClassifier, CircuitDensity
 from edgepc.estimators import fitted_model
 from edgepc_device import Runtime

@@ -6,10 +6,10 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
-import reference
-from conftest import sensor_table
 from scipy import stats
 
+import reference
+from conftest import sensor_table
 from edgepc import CircuitClassifier, CircuitDensity
 from edgepc.estimators import fitted_model
 from edgepc_device.circuit import Anchor, Family, Kind

@@ -18,6 +18,7 @@ from edgepc_device.circuit import Floats
 from edgepc_device.learner import Learner
 from edgepc_device.learnspn.budget import size_in_bytes
 from edgepc_device.learnspn.tree import unpack
+from examples.tables import markdown
 
 FEATURES, COMPONENTS = 12, 3
 REGIME_ROWS, TEST_ROWS = 2500, 200
@@ -32,8 +33,8 @@ def regime(rng: np.random.Generator, rows: int) -> Floats:
     return values
 
 
-def stretch(runtimes: dict[str, Runtime], rng: np.random.Generator, regimes: int) -> list[str]:
-    """The cells for the times of `grow`, and for each rule's log-likelihood at the end of a regime."""
+def stretch(runtimes: dict[str, Runtime], rng: np.random.Generator, regimes: int) -> dict[str, float]:
+    """The times of `grow`, and each rule's log-likelihood at the end of a regime."""
     seconds = np.empty((len(runtimes), regimes, REGIME_ROWS))
     scores = np.empty((len(runtimes), regimes))
     for number in range(regimes):
@@ -46,8 +47,14 @@ def stretch(runtimes: dict[str, Runtime], rng: np.random.Generator, regimes: int
                 times[row] = time.perf_counter() - start
             scores[which, number] = runtime.score_samples(rows[REGIME_ROWS:]).mean()
     grow, flow = seconds
-    cells = [1e6 * np.median(grow), 1e6 * grow.mean(), grow.mean() / flow.mean(), 1e3 * grow.max()]
-    return [f"{cell:.1f}" for cell in (*cells, *scores.mean(axis=1))]
+    return {
+        "median, µs": 1e6 * float(np.median(grow)),
+        "mean, µs": 1e6 * grow.mean(),
+        "mean / flow's": grow.mean() / flow.mean(),
+        "slowest, ms": 1e3 * grow.max(),
+        "log-likelihood": scores[0].mean(),
+        "flow's": scores[1].mean(),
+    }
 
 
 def main() -> None:
@@ -61,19 +68,17 @@ def main() -> None:
     runtimes = {"grow": Runtime(grow), "flow": Runtime(Learner(model, "flow"))}
     for runtime in runtimes.values():  # This compiles the kernels.
         runtime.update(regime(rng, 500))
-    columns = ["rows", "blocks", "circuit, kB", "process, MB", "median, µs", "mean, µs", "mean / flow's"]
-    columns += ["slowest, ms", "log-likelihood", "flow's"]
-    print("|", " | ".join(columns), "|\n|" + " --- |" * len(columns))
-    regimes = max(1, arguments.rows // STRETCHES // REGIME_ROWS)
+    regimes, table = max(1, arguments.rows // STRETCHES // REGIME_ROWS), []
     for number in range(1, STRETCHES + 1):
-        cells, circuit = stretch(runtimes, rng, regimes), grow.rule.circuit
-        memory = size_in_bytes(unpack(circuit)) / 1e3, psutil.Process().memory_info().rss / 1e6
-        sizes = [
-            f"{number * regimes * REGIME_ROWS:,}",
-            str(len(circuit)),
-            *(f"{size:.1f}" for size in memory),
-        ]
-        print("|", " | ".join(sizes + cells), "|", flush=True)
+        measured = stretch(runtimes, rng, regimes)
+        sizes = {
+            "rows": f"{number * regimes * REGIME_ROWS:,}",
+            "blocks": len(grow.rule.circuit),
+            "circuit, bytes": f"{size_in_bytes(unpack(grow.rule.circuit)):,}",
+            "process, MB": psutil.Process().memory_info().rss / 1e6,
+        }
+        table.append(sizes | measured)
+    print(markdown(table), end="")
 
 
 if __name__ == "__main__":

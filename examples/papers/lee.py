@@ -107,7 +107,7 @@ def draw(run: Run, results: dict[str, dict[str, Floats]], batch: Floats) -> None
             for name, curve in curves.items():
                 axes.plot(np.arange(1, BATCHES + 1), curve[:, column], label=name)
             axes.axhline(batch[column], color="black", linestyle=":", label="batch")
-            axes.set(title=f"{order}: {measure}", xlabel="batches")
+            axes.set(title=f"{order}: {measure}", xlabel="batches", xticks=range(4, BATCHES + 1, 4))
     grid[0][0].legend(fontsize="small")
     run.save(figure)
 

@@ -130,7 +130,7 @@ class Augmenter:
         return [(factor, rows) for factor in factors if factor.children]
 
     def _suspects(self, factors: list[Node], rows: Ints) -> list[Ints]:
-        """Scopes across which the rows are dependent, and those of multivariate leaves that are set."""
+        """Scopes across which the rows are dependent, and those of multivariate leaves that outweigh them."""
         scope = np.concatenate([factor.scope for factor in factors])
         groups = np.concatenate(
             [f.scope if _factorised(f) else np.full(len(f.scope), f.scope[0]) for f in factors]
@@ -145,8 +145,8 @@ class Augmenter:
                 x, self._leaves.family[scope], self._leaves.size[scope], groups, evidence
             )
         suspects = set(joined[joined != groups].tolist())
-        settled = [f for f in factors if f.kind == Kind.MULTIVARIATE and f.count > len(rows)]
-        suspects |= {int(joined[scope == factor.scope[0]][0]) for factor in settled}
+        mature = [f for f in factors if f.kind == Kind.MULTIVARIATE and f.count > len(rows)]
+        suspects |= {int(joined[scope == factor.scope[0]][0]) for factor in mature}
         return [np.sort(scope[joined == group]) for group in sorted(suspects)]
 
     def _divide(self, factors: list[Node], scope: Ints) -> tuple[list[Node], list[Node]]:

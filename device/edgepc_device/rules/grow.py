@@ -21,7 +21,8 @@ MOST_ROWS = 256  # in a mini-batch
 CLASS_ROWS = 128  # A class's rows are learned once this many wait,
 YOUNG_SHARE = 0.25  # or this share of those that it has learned, so that a new class is usable at once.
 WHOLE_BATCH = 32  # A call with this many rows does not wait for more.
-LEAST_DEFAULT_BUDGET = 2**20
+# The default budget is twice the given circuit, and at least so many bytes, in all and for each feature.
+DEFAULT_BUDGET, DEFAULT_BUDGET_PER_FEATURE = 2**20, 2**12
 
 
 class Grow(Rule):
@@ -39,7 +40,11 @@ class Grow(Rule):
             )
         super().__init__(bundle, saved)
         self._grower = Grower(bundle.schema, given, self.PUBLISHED)
-        self._budget = max(LEAST_DEFAULT_BUDGET, 2 * size_in_bytes(self._grower.roots))
+        self._budget = max(
+            DEFAULT_BUDGET,
+            DEFAULT_BUDGET_PER_FEATURE * len(bundle.schema),
+            2 * size_in_bytes(self._grower.roots),
+        )
         self._rows, self._labels = np.zeros((MOST_ROWS, len(bundle.schema))), np.zeros(MOST_ROWS, np.intp)
         self._waiting = self._batches = 0
         if saved:
