@@ -46,7 +46,8 @@ def initialise(
     clustered = progress(range(len(groups)), "clustering") if plan.init in _CLUSTERINGS else []
     clusterings = [_cluster(network, plan, table, index, groups[index], rng) for index in clustered]
     tally = _Tally(network, plan, table)
-    for index in deal(groups, -(-max(map(len, groups)) // _sample_size(plan))):
+    routed_at_once = _sample_size(plan) // 4
+    for index in deal(groups, -(-max(map(len, groups)) // routed_at_once)):
         tally.add(torch.tensor(index, device=table.device), clusterings)
     return tally.apply(clusterings)
 

@@ -18,7 +18,7 @@ from edgepc.fitting import TrainingSet
 from edgepc.settings import Settings
 from examples.datasets import load_images
 
-SIZES = (15_000, 60_000, 240_000)  # the largest repeats MNIST
+SIZES = (10_000, 40_000, 160_000)  # the largest repeats MNIST
 
 
 def megabytes(entry: str) -> float:
