@@ -193,6 +193,14 @@ def test_the_rule_and_its_options_are_those_of_the_runtime(options):
     assert found != scores("mower", "test.csv", "--adapt", "stream.csv")["log_likelihood"]
 
 
+def test_the_agents_messages_are_a_stream(tmp_path):
+    rows = garden(1, shift=4).to_dict("records")
+    messages = [{"id": index, "label": row.pop("ground"), "x": row} for index, row in enumerate(rows)]
+    (tmp_path / "sent.jsonl").write_text("".join(json.dumps(message) + "\n" for message in messages))
+    expected = scores("mower", "test.csv", "--adapt", "stream.csv")
+    assert scores("mower", "test.csv", "--adapt", tmp_path / "sent.jsonl") == expected
+
+
 def test_an_ignored_feature_is_missing(tmp_path):
     absent = save(garden(1).drop(columns=["ax_mean", "tyre"]), tmp_path / "absent.csv")
     empty = save(garden(1).assign(ax_mean=None, tyre=None), tmp_path / "empty.csv")

@@ -167,6 +167,8 @@ def test_a_column_keeps_its_kind_across_batches(write, monkeypatch):
     assert values(read_table(write(content))) == {"a": [1] * 450 + [2], "late": [None] * 450 + ["word"]}
     with pytest.raises(ValueError, match="line 453, column 'a': 'x'"):
         read_table(write(content + "x,word\n" * 900))
+    with pytest.raises(ValueError, match="line 2, column 'a': 'warming'"):
+        read_table(write("a\n" + "warming\n" * 450 + "1.5\n2.5\n"))
 
 
 def test_true_and_false_are_one_and_zero(write):

@@ -44,11 +44,16 @@ def bundle_files(bundle: Path) -> dict[str, int]:
 
 
 def read_rows(
-    files: Sequence[Path], schema: Schema, arguments: Namespace, text: Sequence[str]
+    files: Sequence[Path], schema: Schema, arguments: Namespace, text: Sequence[str], label: str | None = None
 ) -> pd.DataFrame:
     """The model's features, and the columns in `text`."""
     table = read_table(
-        files, text=text, ignore=arguments.ignore, schema=schema, dialect=options.dialect(arguments)
+        files,
+        text=text,
+        ignore=arguments.ignore,
+        schema=schema,
+        label=label,
+        dialect=options.dialect(arguments),
     )
     check_values(table, schema)
     return table
@@ -90,6 +95,5 @@ def read_labelled(files: Sequence[Path], model: Model, arguments: Namespace) -> 
         raise ValueError(f"{arguments.bundle} does not record which column holds the classes: pass --label")
     if arguments.label and model.schema.names.find(label) is not None:
         raise ValueError(f"--label: {label!r} is one of the model's features")
-    return Rows(
-        with_labels(read_rows(files, model.schema, arguments, text=[label]), label), model.schema, label
-    )
+    table = read_rows(files, model.schema, arguments, text=[label], label=None if arguments.label else label)
+    return Rows(with_labels(table, label), model.schema, label)

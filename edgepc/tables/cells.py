@@ -57,6 +57,7 @@ class Column:
         self._numbers, self._codes = array("d"), array("i")
         self._words: dict[str, int] = {}
         self._read_as_missing: set[str] = set()
+        self._first_place = ""  # of the first value, if that made this a column of words
 
     def extend(self, cells: pa.Array, dialect: Dialect, place: Callable[[int], str]) -> None:
         """Add a batch. `place` names the file and line of a position in it."""
@@ -69,7 +70,7 @@ class Column:
             return
         text = self._as_text(cells, place)
         if self.reading == Reading.UNDECIDED:
-            self._decide(text)
+            self._decide(text, place)
         if self.reading in (Reading.WORD, Reading.TEXT):
             self._add_words(text)
         else:
@@ -83,6 +84,9 @@ class Column:
         if self.reading == Reading.WORD and all(word.lower() in _FLAGS for word in self._words):
             flags = np.array([*(_FLAGS[word.lower()] for word in self._words), -1])
             return pd.Categorical.from_codes(flags[codes], pd.Index([False, True]))
+        if self.reading == Reading.WORD and _share_of_numbers(pa.array(list(self._words))) > 0.5:
+            word = next(iter(self._words))  # Numbers came after a long run of words, as from a slow start.
+            raise TableError(self._not_a_number(self._first_place, word))
         if self._read_as_missing:
             _log.warning(
                 f"column {self.name!r}: read {', '.join(map(repr, sorted(self._read_as_missing)))} as "
@@ -102,13 +106,20 @@ class Column:
             ) from None
         return pc.utf8_trim(text, _SPACES + "\t\r\n\0\N{IDEOGRAPHIC SPACE}")
 
-    def _decide(self, text: pa.Array) -> None:
-        values = _without_missing(text).drop_null()
-        if len(values):
-            numeric = pc.sum(pc.match_substring_regex(_with_ascii_minus(values), _MEANT_AS_NUMBER)).as_py()
-            self.reading = Reading.NUMBER if _is_numeric(values, numeric) else Reading.WORD
-        if self.reading == Reading.WORD:  # Every cell so far was missing.
-            self._codes, self._numbers = array("i", [-1]) * len(self._numbers), array("d")
+    def _decide(self, text: pa.Array, place: Callable[[int], str]) -> None:
+        present = _without_missing(text)
+        values = present.drop_null()
+        if not len(values):
+            return
+        # The distinct values count too, since a failing sensor says ERR in most of its cells.
+        if _share_of_numbers(values) >= 0.5 or _share_of_numbers(values.unique()) > 0.5:
+            self.reading = Reading.NUMBER
+        else:
+            self.reading, self._first_place = Reading.WORD, place(pc.index(present.is_valid(), True).as_py())
+            self._codes, self._numbers = (
+                array("i", [-1]) * len(self._numbers),
+                array("d"),
+            )  # all missing so far
 
     def _add_words(self, text: pa.Array) -> None:
         encoded = text.fill_null("").dictionary_encode()
@@ -143,10 +154,7 @@ class Column:
                 plain = pc.replace_substring_regex(plain, f"(?i)^{word}$", str(value))
         row = pc.index(pc.match_substring_regex(plain, _PLAIN_NUMBER), False).as_py()
         if row >= 0:
-            cell = text[row].as_py()
-            raise TableError(
-                f"{place(row)}, column {self.name!r}: {cell!r:.60} is not a number. {self._way_out(cell)}"
-            )
+            raise TableError(self._not_a_number(place(row), text[row].as_py()))
         return plain.cast(pa.float64()).to_numpy(zero_copy_only=False)
 
     def _note_grouping_point(self, text: pa.Array, place: Callable[[int], str]) -> None:
@@ -161,6 +169,9 @@ class Column:
                 f"{place(row)}, column {self.name!r}: read {text[row].as_py()} as having a decimal point. "
                 "If the point separates thousands, pass --decimal , --thousands ."
             )
+
+    def _not_a_number(self, place: str, cell: str) -> str:
+        return f"{place}, column {self.name!r}: {cell!r:.60} is not a number. {self._way_out(cell)}"
 
     def _way_out(self, cell: str) -> str:
         ways = [
@@ -185,12 +196,8 @@ _NOTATIONS = (
 )
 
 
-def _is_numeric(values: pa.Array, numeric: int) -> bool:
-    """Whether numbers are half of the cells, or most of the distinct ones, as when a sensor says ERR."""
-    if 2 * numeric >= len(values):
-        return True
-    distinct = values.unique()
-    return 2 * pc.sum(pc.match_substring_regex(distinct, _MEANT_AS_NUMBER)).as_py() > len(distinct)
+def _share_of_numbers(values: pa.Array) -> float:
+    return pc.sum(pc.match_substring_regex(_with_ascii_minus(values), _MEANT_AS_NUMBER)).as_py() / len(values)
 
 
 def _without_missing(text: pa.Array) -> pa.Array:

@@ -58,6 +58,7 @@ def read_table(
     text: Sequence[str] = (),
     ignore: Sequence[str] = (),
     schema: Schema | None = None,
+    label: str | None = None,
     dialect: Dialect = _PLAIN,
 ) -> pd.DataFrame:
     """Files as one data frame of float64 and categorical columns, indexed by file and line.
@@ -65,10 +66,11 @@ def read_table(
     The columns in `text` must exist, take the spelling given here, and are read as written, so that only an
     empty cell is missing. Those in `ignore` are not read. With a model's `schema`, the frame holds its
     features, read as that model needs them, and `text`; an ignored feature is missing in every row.
-    Without one, the frame holds every other column too.
+    Without one, the frame holds every other column too. If a file lacks the column of `text` that
+    `label` names, its column "label" stands in, since the agent's messages call it that.
     """
     paths = [Path(file) for file in ([files] if isinstance(files, str | PathLike) else files)]
-    table = _Table(text, ignore, schema)
+    table = _Table(text, ignore, schema, label)
     for path in paths:
         table.read(path, dialect)
     frame = table.frame()
@@ -85,8 +87,10 @@ def place_of(frame: pd.DataFrame, row: int) -> str:
 
 
 class _Table:
-    def __init__(self, text: Sequence[str], ignore: Sequence[str], schema: Schema | None) -> None:
-        self.text, self.ignore, self.schema = text, ignore, schema
+    def __init__(
+        self, text: Sequence[str], ignore: Sequence[str], schema: Schema | None, label: str | None
+    ) -> None:
+        self.text, self.ignore, self.schema, self.label = text, ignore, schema, label
         self.columns: dict[str, Column] = {}
         self.pieces: list[tuple[Path, Ints]] = []  # each batch's file and lines
         self.rows = 0
@@ -136,7 +140,7 @@ class _Table:
             if count > 1:
                 raise TableError(f"{path}: more than one column is called {name!r}")
         others = {name: position for position, name in enumerate(names) if name}
-        named = {name: others[_require(path, name, others)] for name in self.text}
+        named = {name: others[self._text_column(path, name, others)] for name in self.text}
         if len(set(named.values())) < len(named):
             raise TableError(
                 f"{path}: {', '.join(map(repr, named))} name one column twice. Spell it one way."
@@ -163,6 +167,12 @@ class _Table:
             reading = readings.get(name, Reading.TEXT if name in named else Reading.UNDECIDED)
             self.columns.setdefault(name, Column(name, reading))
         return positions
+
+    def _text_column(self, path: Path, name: str, names: Collection[str]) -> str:
+        if name == self.label and "label" in names and _find(name, names) is None:
+            _log.warning(f"{path} has no column {name!r}, so the labels are taken from 'label'")
+            return "label"
+        return _require(path, name, names)
 
     def _like_first_file(self, path: Path, positions: dict[str, int]) -> dict[str, int]:
         found = {name: _require(path, name, positions) for name in self.columns}
