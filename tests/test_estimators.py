@@ -12,7 +12,7 @@ from conftest import sensor_table
 from edgepc import CircuitClassifier, CircuitDensity
 from edgepc.estimators import fitted_model
 from edgepc.fitting import TrainingSet
-from edgepc.mixture.leaves import LARGEST_GROUP
+from edgepc.mixture.leaves import LARGEST_GROUP, LARGEST_LEAF
 from edgepc_device import Runtime
 from edgepc_device.circuit import Family, Kind
 
@@ -104,7 +104,7 @@ def test_constant_and_identical_columns(leaves):
     assert np.isfinite(model.score_samples(X.assign(constant=-1e6, zero=3, copy=50, partly=9, empty=1))).all()
 
 
-@pytest.mark.parametrize("features", [1, 2, 3, 7, 2 * LARGEST_GROUP + 1])
+@pytest.mark.parametrize("features", [1, 2, 3, 7, LARGEST_LEAF + 1])
 def test_any_number_of_independent_features(features):
     rng = np.random.default_rng(0)
     y = np.arange(60) % 2

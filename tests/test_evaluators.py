@@ -26,7 +26,7 @@ from circuits import (
 )
 from edgepc_device import Runtime
 from edgepc_device.circuit import Block, Circuit, Kind, Prior
-from edgepc_device.engine import Engine
+from edgepc_device.engine import BATCH_ROWS, Engine
 from edgepc_device.model import Model
 from edgepc_device.vocabulary import Vocabulary
 from edgepc_export import write_bundle
@@ -76,7 +76,7 @@ def test_evaluators_agree(options):
 )
 def test_a_batch_equals_its_rows(options):
     model = random_model(**options)
-    rows = np.vstack([random_rows(0, model, 70), random_rows(1, model, 45, 0.05)])
+    rows = np.vstack([random_rows(0, model, BATCH_ROWS), random_rows(1, model, 45, 0.05)])
     engine = Engine(model)
     for together, alone in zip(
         engine.assess(rows), zip(*(engine.assess(row[None]) for row in rows), strict=True), strict=True

@@ -321,3 +321,20 @@ def test_a_count_outside_its_range_is_refused(value):
 def test_bad_arguments_name_their_cause(bundle, call, message):
     with pytest.raises(ValueError, match=message):
         call(bundle)
+
+
+def test_predicting_a_row_first_does_not_change_how_it_is_learned(bundle):
+    X, y = sensor_table(150, 3, 1)
+    rows, plain, busy = (
+        X.mask(np.eye(150, 6, dtype=bool)).to_numpy(),
+        Runtime.load(bundle),
+        Runtime.load(bundle),
+    )
+    for index, label in enumerate(y[:40]):
+        row = rows[index : index + 1]
+        busy.predict_proba(row)
+        if index % 3:  # other queries may come in between
+            busy.score_samples(rows if index % 3 == 1 else rows[-1:])
+        for runtime in (plain, busy, plain, busy):
+            runtime.update(row, [label])
+    np.testing.assert_array_equal(busy.predict_proba(rows), plain.predict_proba(rows))

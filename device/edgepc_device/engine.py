@@ -9,11 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgepc_device.circuit import Floats
+from edgepc_device.kernels import flow, predict, tiles
 from edgepc_device.kernels import layout as L
-from edgepc_device.kernels import predict
 from edgepc_device.kernels.derive import derive
 from edgepc_device.model import Model
 from edgepc_device.plan import lay_out
+
+BATCH_ROWS = 100  # From here on, vector lanes hold rows instead of units.
 
 # Another evaluator of the factory branch: from rows to their (rows, classes) log-likelihoods.
 Factory = Callable[[Floats], Floats]
@@ -25,7 +27,7 @@ class Engine:
     def __init__(self, model: Model) -> None:
         self.model = model
         self.buffers = self._ints, self._singles, self._doubles = lay_out(model)
-        self._classes = len(model.class_prior)
+        self._classes, self._stats = len(model.class_prior), model.branches[-1].circuit.stats
         self._predict = predict.predict.compiled
         for index, branch in enumerate(model.branches):
             derive(*self.buffers, branch.circuit.stats, index, np.arange(len(branch.circuit)))
@@ -66,6 +68,11 @@ class Engine:
         """(rows, units): the log-values in the last branch, without the Jacobian or binomial coefficients."""
         return self._run(rows, int(self.model.branches[-1].circuit.unit_start[-1]), predict.UNITS)
 
+    def learn(self, rows: Floats, labels: NDArray[np.intp]) -> None:
+        """Score rows, and add them by their flows to the last branch, which must be local."""
+        if not flow.learn.compiled(self._ints, self._singles, self._doubles, self._stats, rows, labels):
+            self.refuse(rows)
+
     def score(self, rows: Floats, labels: NDArray[np.intp]) -> None:
         """Add valid labelled rows to `scores`, before a rule learns them."""
         predict.score(*self.buffers, rows, labels)
@@ -80,7 +87,11 @@ class Engine:
                 wanted | predict.FACTORY_GIVEN,
             )
             out[:, : given.shape[1]] = given
-        if not self._predict(self._ints, self._singles, self._doubles, rows, out, wanted):
+        if len(rows) >= BATCH_ROWS and wanted < predict.UNITS:
+            valid = tiles.predict(*self.buffers, rows, out, wanted, tiles.workspace(self._ints))
+        else:
+            valid = self._predict(self._ints, self._singles, self._doubles, rows, out, wanted)
+        if not valid:
             self.refuse(rows)
         return out
 

@@ -23,6 +23,8 @@ from edgepc_device.vocabulary import Vocabulary, is_missing, suggestion
 MAX_NEW_CLASSES = 64  # beyond those of the bundle
 MAX_LABEL_LENGTH = 256
 
+_ONE_LABEL = list(np.arange(MAX_CLASSES, dtype=np.intp)[:, None])  # quicker than making the array each time
+
 
 class Learner:
     """Works on rows from `Schema.encode`. Queries go to `rule.engine`, which learning may replace."""
@@ -98,25 +100,29 @@ class Learner:
 
     def learn(self, rows: Floats, y: Any = None) -> None:
         """Learn rows in order, with a label each unless this is a density. If one is invalid, none is."""
+        rule, y = self.rule, y.tolist() if type(y) is np.ndarray else y
+        labels = rule.engine.model.classes.find_exactly(y) if type(y) is list and rule.started else None
+        if labels and len(labels) == len(rows):
+            self._learn(rows, labels)
+            return
         labels, classes = self._encode_labels(y, len(rows))
         if not labels:
             return
-        if not self.rule.started or classes is not self.classes:
+        if not rule.started or classes is not self.classes:
             self.schema.check(rows)
-        if not self.rule.started:
-            self.rule.start()
+        if not rule.started:
+            rule.start()
         first = 0
         for label in range(len(self.classes), len(classes)):
-            upto = labels.index(label)
-            self._learn(rows[first:upto], labels[first:upto])
-            self.rule.add_class(Vocabulary(classes.words[: label + 1]), rows[upto : upto + 1])
+            if (upto := labels.index(label)) > first:
+                self._learn(rows[first:upto], labels[first:upto])
+            rule.add_class(Vocabulary(classes.words[: label + 1]), rows[upto : upto + 1])
             self.class_rows.append(0)
             first = upto
-        self._learn(rows[first:] if first else rows, labels[first:])
+        self._learn(rows[first:], labels[first:])
 
     def _learn(self, rows: Floats, labels: list[int]) -> None:
-        if labels:
-            self.rule.learn(rows, np.array(labels, np.intp))
+        self.rule.learn(rows, _ONE_LABEL[labels[0]] if len(labels) == 1 else np.array(labels, np.intp))
         self.updates += len(labels)
         for label in labels:
             self.class_rows[label] += 1

@@ -63,24 +63,27 @@ def lay_out(model: Model) -> Buffers:
     header[[L.FEATURES, L.CLASSES, L.BRANCH_COUNT]] = len(model.schema), classes, len(circuits)
     header[L.STRIDE] = _padded(len(model.schema))
     header[L.LOG_PRIOR] = doubles.put(np.log(model.class_prior))
-    for name in (L.JOINT, L.FACTORY, L.PROBA):
+    for name in (L.JOINT, L.FACTORY, L.PROBA, L.FACTORY_PROBA):
         header[name] = doubles.reserve(classes)
     header[L.LOG_FACTORIAL] = doubles.put([math.lgamma(n + 1) for n in range(circuits[0].inputs.size.max())])
-    _reserve_scratch(circuits, header, ints, singles, doubles)
+    header[L.LAST_ROW] = doubles.reserve(len(model.schema))
 
+    records = np.zeros((len(circuits), L.BRANCH_SIZE), np.int64)
+    for index, inputs in enumerate(circuit.inputs for circuit in circuits):
+        if index and inputs.same_as(circuits[index - 1].inputs):
+            records[index] = records[index - 1]
+        else:
+            records[index, [L.PLANES, L.SCALING]] = (
+                singles.put(_planes(inputs)),
+                doubles.put(_scaling(inputs)),
+            )
     unit_start = starts(np.array([circuit.unit_start[-1] + LANES for circuit in circuits]))
     header[L.FLOWS] = unit_start[-1]
     unit_start += singles.reserve(2 * unit_start[-1])
-    records = np.zeros((len(circuits), L.BRANCH_SIZE), np.int64)
+    header[L.VALUES_END] = unit_start[-1]
+    _reserve_scratch(circuits, header, ints, singles, doubles)
     for index, (branch, log_weights) in enumerate(zip(model.branches, model.log_weights(), strict=True)):
         circuit, record = branch.circuit, records[index]
-        if index and circuit.inputs.same_as(circuits[index - 1].inputs):
-            record[[L.PLANES, L.SCALING]] = records[index - 1, [L.PLANES, L.SCALING]]
-        else:
-            record[[L.PLANES, L.SCALING]] = (
-                singles.put(_planes(circuit.inputs)),
-                doubles.put(_scaling(circuit.inputs)),
-            )
         blocks = _block_records(circuit, unit_start[index], record[L.PLANES], ints, singles, doubles)
         blocks[:, L.INVERSES] = header[L.SCRATCH_DOUBLES]
         if branch.role == Role.LOCAL:

@@ -16,7 +16,7 @@ from edgepc_device.vocabulary import Vocabulary, Word, is_missing, suggestion
 
 LARGEST_VALUE = float(np.finfo(np.float32).max)  # the ONNX graph takes float32
 
-_FLOAT64 = np.dtype(np.float64)
+_FLOAT64, _contiguous = np.dtype(np.float64), np.ascontiguousarray
 _PLAIN = {float, int, type(None), np.float64}
 
 
@@ -97,7 +97,7 @@ class Schema:
         self.named = named  # False if training had no column names, so data frames match by position
         self.names = Vocabulary(feature.name for feature in features)
         self.takes_indices = all(feature.takes_indices for feature in features)
-        self._row_shape = (len(features),)
+        self._plain_width = len(features) if self.takes_indices else None
         self._all_numeric = self.takes_indices and not any(str in map(type, f.categories) for f in features)
         self._in_order = list(self.names.words)
 
@@ -109,13 +109,8 @@ class Schema:
 
         The range of the values is left to `check`, or to the kernels, which do it in passing.
         """
-        if (
-            type(X) is np.ndarray
-            and X.dtype is _FLOAT64
-            and X.shape[1:] == self._row_shape
-            and self.takes_indices
-        ):
-            return np.ascontiguousarray(X)
+        if type(X) is np.ndarray and X.dtype is _FLOAT64 and X.ndim == 2 and X.shape[1] == self._plain_width:
+            return _contiguous(X)
         if type(X) is list and self._all_numeric and all(map(self._is_plain, X)) and X:
             return np.array(X, np.float64)
         if hasattr(X, "columns") and self.named:

@@ -84,6 +84,13 @@ class Vocabulary:
             raise ValueError(f"{text!r} could be {options}: write it in the same letter case")
         return matches[0] if matches else None
 
+    def find_exactly(self, values: list[Any]) -> list[int] | None:
+        """The quick way to `find` many words: None unless each one is written as it is listed."""
+        try:
+            return list(map(self._equal.__getitem__, values))
+        except (KeyError, TypeError):
+            return None
+
     def with_word(self, value: object) -> Vocabulary:
         """This vocabulary and one more word, in the type of the others where it can have that type."""
         text = spelling(value)

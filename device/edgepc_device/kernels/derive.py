@@ -18,11 +18,12 @@ from edgepc_device.circuit import TINY
 from edgepc_device.kernels import layout as L
 from edgepc_device.kernels.jit import inline, inner, kernel
 from edgepc_device.kernels.layout import Memory, Pointer, padded
-from edgepc_device.kernels.simd import LANES, at, start
+from edgepc_device.kernels.simd import LANES, add_scaled, at, load_rounded, short_loops, splat, start, store
 
 
 @inline
 def _log_shares(counts: Pointer, size: int, strength: float, out: Pointer, stride: int) -> None:
+    short_loops()
     mass = size * strength
     for index in range(size):
         mass += counts[index]
@@ -32,6 +33,7 @@ def _log_shares(counts: Pointer, size: int, strength: float, out: Pointer, strid
 
 @inline
 def _gaussian(block: Pointer, moments: Pointer, prior: Pointer, out: Pointer) -> None:
+    short_loops()
     width, plane, strength, combined = block[L.WIDTH], block[L.FAN] * block[L.WIDTH], prior[0] + TINY, 0.0
     for position in range(block[L.FAN]):
         count, first, second = moments[3 * position], moments[3 * position + 1], moments[3 * position + 2]
@@ -48,6 +50,7 @@ def _gaussian(block: Pointer, moments: Pointer, prior: Pointer, out: Pointer) ->
 
 @inline
 def _binomial(m: Memory, block: Pointer, moments: Pointer, strength: float, out: Pointer) -> None:
+    short_loops()
     width, plane, combined = block[L.WIDTH], block[L.FAN] * block[L.WIDTH], 0.0
     links, sizes = at(m.ints, block[L.LINKS]), at(m.singles, L.SIZE * m.ints[L.STRIDE])
     for position in range(block[L.FAN]):
@@ -63,6 +66,7 @@ def _binomial(m: Memory, block: Pointer, moments: Pointer, strength: float, out:
 
 @inline
 def _einsum(block: Pointer, counts: Pointer, strength: float, out: Pointer) -> None:
+    short_loops()
     left, right, mass = block[L.LEFT], block[L.RIGHT], 0.0
     for pair in range(left * right):
         mass += counts[pair] + strength
@@ -86,8 +90,7 @@ def invert(matrix: Pointer, size: int, stride: int, least: float) -> float:
             if row != k:
                 other = at(matrix, row * stride)
                 factor, other[k] = other[k], 0.0
-                for column in range(size):
-                    other[column] -= factor * line[column]
+                add_scaled(other, line, -factor, size)
     return log_determinant
 
 
@@ -107,20 +110,20 @@ def inverse_of(m: Memory, block: Pointer, unit: int) -> Pointer:
 def publish(m: Memory, block: Pointer, unit: int, moments: Pointer) -> None:
     """Round a multivariate unit's mean and precision to float32."""
     size, rows, inverse = block[L.FAN], padded(block[L.FAN]), inverse_of(m, block, unit)
-    mean = at(m.singles, block[L.PARAMETERS] + padded(size + 1) + unit * (rows * (rows + 1) + LANES))
-    mass = moments[0] + m.doubles[block[L.PRIOR]] + TINY
+    mean = L.mean_of(m, block, unit)
+    mass, m.doubles[L.EVALUATED] = moments[0] + m.doubles[block[L.PRIOR]] + TINY, False
     for position in range(size):
         mean[position] = moments[1 + position] / (moments[0] + TINY)
     mean[rows] = (size * math.log(mass) - inverse[size * rows]) / 2
     for column in range(0, size, LANES):
         panel = at(mean, rows + LANES + column * rows)
         for row in range(size):
-            for lane in range(LANES):
-                panel[row * LANES + lane] = mass * inverse[row * rows + column + lane]
+            store(panel, row * LANES, load_rounded(inverse, row * rows + column) * splat(mass))
 
 
 @inline
 def _multivariate(m: Memory, block: Pointer, unit: int, moments: Pointer, prior: Pointer) -> None:
+    short_loops()
     size, rows, matrix = block[L.FAN], padded(block[L.FAN]), inverse_of(m, block, unit)
     sums, products, strength = at(moments, 1), at(moments, 1 + size), prior[0] + TINY
     ridge, entry = prior[1] * ridge_step(moments[0] + strength), 0
@@ -140,12 +143,13 @@ def _multivariate(m: Memory, block: Pointer, unit: int, moments: Pointer, prior:
 @inner
 def derive_unit(m: Memory, block: Pointer, unit: int, stats: Pointer) -> None:
     """Bring one unit's parameters up to date with a circuit's statistics."""
+    short_loops()
     kind, width, prior = block[L.KIND], block[L.WIDTH], at(m.doubles, block[L.PRIOR])
     own, out = (
         at(stats, block[L.STATS] + unit * block[L.UNIT_STATS]),
         at(m.singles, block[L.PARAMETERS] + unit),
     )
-    strength = prior[0] + TINY
+    strength, m.doubles[L.EVALUATED] = prior[0] + TINY, False
     if kind == L.GAUSSIAN:
         _gaussian(block, own, prior, out)
     elif kind == L.MULTIVARIATE:
@@ -177,6 +181,7 @@ def _normalisers(size: int, dof: float, out: Pointer) -> None:
 @kernel(types.void(*L.BUFFERS, L.STATISTICS, types.intp, types.intp[::1]))
 def derive(ints: Any, singles: Any, doubles: Any, stats: Any, branch: int, blocks: Any) -> None:
     """Derive the parameters of some blocks of one branch."""
+    short_loops()
     m = L.memory(ints, singles, doubles)
     for index in range(len(blocks)):
         block = at(m.ints, L.branch_at(m, branch)[L.FIRST_BLOCK] + blocks[index] * L.BLOCK_SIZE)

@@ -11,18 +11,21 @@ import numpy as np
 from edgepc_device.circuit import LARGEST_STANDARD, Family
 from edgepc_device.kernels import layout as L
 from edgepc_device.kernels.jit import inline, inner
-from edgepc_device.kernels.layout import Memory, Pointer, padded
+from edgepc_device.kernels.layout import Memory, Pointer, Vector, padded
 from edgepc_device.kernels.simd import (
     LANES,
     absolute,
+    add_scaled,
     at,
     copysign,
     exp,
+    first_lane,
     head,
     largest,
     load,
     log,
     maximum,
+    short_loops,
     splat,
     sqrt,
     store,
@@ -41,7 +44,7 @@ def read_row(m: Memory, branch: Pointer, row: Pointer) -> bool:
     values = at(m.singles, branch[L.PLANES])
     seen, sizes = at(values, L.SEEN * stride), at(values, L.SIZE * stride)
     log_factorial = at(m.doubles, m.ints[L.LOG_FACTORIAL])
-    jacobian, missing = 0.0, 0
+    jacobian, missing, m.doubles[L.EVALUATED] = 0.0, 0, False
     for feature in range(m.ints[L.FEATURES]):
         x, entry = row[feature], at(scaling, L.SCALING_HEAD + feature * L.SCALING_SIZE)
         present = x == x
@@ -138,19 +141,24 @@ def gather(m: Memory, block: Pointer) -> int:
 
 
 @inline
+def _four_rows(panel: Pointer, offset: Pointer) -> Vector:
+    upper = splat(offset[0]) * load(panel, 0) + splat(offset[1]) * load(panel, LANES)
+    return upper + (splat(offset[2]) * load(panel, 2 * LANES) + splat(offset[3]) * load(panel, 3 * LANES))
+
+
+@inline
 def _quadratic(precision: Pointer, offset: Pointer, size: int) -> float:
     """offset' P offset, reading only the panels of the symmetric P from its diagonal down."""
-    result = splat(0)
-    for column in range(0, size, LANES):
-        panel, even, odd = at(precision, column * padded(size)), splat(0), splat(0)
-        for row in range(column, column + LANES, 2):
-            even += splat(offset[row]) * load(panel, row * LANES)
-            odd += splat(offset[row + 1]) * load(panel, (row + 1) * LANES)
-        diagonal, even, odd = even + odd, splat(0), splat(0)
-        for row in range(column + LANES, size, 2):
-            even += splat(offset[row]) * load(panel, row * LANES)
-            odd += splat(offset[row + 1]) * load(panel, (row + 1) * LANES)
-        result += load(offset, column) * (diagonal + splat(2) * (even + odd))
+    result, column = splat(0), 0
+    while column < size:
+        panel, own = at(precision, column * (padded(size) + LANES)), at(offset, column)
+        diagonal, below = _four_rows(panel, own) + _four_rows(at(panel, 4 * LANES), at(own, 4)), splat(0)
+        row = LANES
+        while column + row < size:
+            below += _four_rows(at(panel, row * LANES), at(own, row))
+            row += 4
+        result += load(own, 0) * (diagonal + splat(2) * below)
+        column += LANES
     return total(result)
 
 
@@ -181,9 +189,7 @@ def _marginalise(
         if not 1e-200 < determinant < 1e200:
             log_determinant, determinant = log_determinant + math.log(determinant), 1.0
         for b in range(a + 1, missing):
-            factor, target = line[b] * inverse, at(matrix, b * stride)
-            for column in range(b, stride):
-                target[column] -= factor * line[column]
+            add_scaled(at(matrix, b * stride + b), at(line, b), -line[b] * inverse, stride - b)
     return explained, log_determinant + math.log(determinant)
 
 
@@ -196,7 +202,7 @@ def _multivariate(m: Memory, block: Pointer, missing: int) -> None:
         if missing == size:
             m.singles[block[L.UNITS] + unit] = 0
             continue
-        mean = at(normalisers, padded(size + 1) + unit * (rows * (rows + 1) + LANES))
+        mean = L.mean_of(m, block, unit)
         precision = at(mean, rows + LANES)
         for column in range(0, size, LANES):
             store(
@@ -210,7 +216,7 @@ def _multivariate(m: Memory, block: Pointer, missing: int) -> None:
             distance, result = distance - explained, result - log_determinant / 2
         distance = distance if distance > 0 else 0.0
         if dof > 0:
-            distance = (dof + size - missing) * math.log(np.float32(1 + distance / dof))
+            distance = (dof + size - missing) * first_lane(log(splat(1 + distance * (1 / dof))))
         m.singles[block[L.UNITS] + unit] = result + normalisers[size - missing] - distance / 2
 
 
@@ -280,6 +286,7 @@ def _einsum(m: Memory, block: Pointer) -> None:
 @inner
 def evaluate_branch(m: Memory, branch: Pointer) -> None:
     """Compute every unit of a branch for the row in its planes, without the row's Jacobian."""
+    short_loops()
     complete = m.doubles[branch[L.SCALING] + L.MISSING] == 0
     gathered, missing = -1, 0
     for record in range(branch[L.FIRST_BLOCK], branch[L.END_BLOCK], L.BLOCK_SIZE):

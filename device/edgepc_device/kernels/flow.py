@@ -12,8 +12,8 @@ from edgepc_device.kernels.derive import derive_unit, inverse_of, invert, publis
 from edgepc_device.kernels.evaluate import evaluate_branch, exponentiate, gather, read_row
 from edgepc_device.kernels.jit import inline, inner, kernel
 from edgepc_device.kernels.layout import Memory, Pointer, padded
-from edgepc_device.kernels.predict import evaluate_row, score_row
-from edgepc_device.kernels.simd import at, start
+from edgepc_device.kernels.predict import evaluate_row, is_evaluated, score_row
+from edgepc_device.kernels.simd import add_scaled, at, short_loops, start
 
 # A unit with less of a row's flow is not updated. Most have far less, and each update costs a derivation.
 LEAST_FLOW = 1e-3
@@ -22,6 +22,7 @@ LEAST_FLOW = 1e-3
 @inner
 def drop_glitches(m: Memory, branch: Pointer) -> bool:
     """Mark values past their limit as missing in a branch's planes. True if there were any."""
+    short_loops()
     values, stride, dropped = at(m.singles, branch[L.PLANES]), m.ints[L.STRIDE], 0
     for feature in range(m.ints[L.FEATURES]):
         if abs(values[feature]) > values[L.LIMIT * stride + feature]:
@@ -34,6 +35,7 @@ def drop_glitches(m: Memory, branch: Pointer) -> bool:
 @inline
 def _fill_missing(m: Memory, block: Pointer, unit: int, moments: Pointer, missing: int, flow: float) -> None:
     """Give missing features their conditional mean, and add their conditional covariance to the moments."""
+    short_loops()
     size, rows, inverse = block[L.FAN], padded(block[L.FAN]), inverse_of(m, block, unit)
     absent, stride = at(m.ints, m.ints[L.SCRATCH_INTS]), m.ints[L.SCRATCH_STRIDE]
     row = at(m.doubles, m.ints[L.SCRATCH_DOUBLES])
@@ -57,27 +59,24 @@ def _fill_missing(m: Memory, block: Pointer, unit: int, moments: Pointer, missin
             products[absent[b]] += share * covariance[a * missing + b]
 
 
-@inline
+@inner
 def _rank_one(inverse: Pointer, size: int, offset: Pointer, weight: float, image: Pointer) -> None:
     """Sherman and Morrison: the inverse and log det after adding `weight * offset offset'`."""
     rows, growth = padded(size), 1.0
     for column in range(rows):
         image[column] = 0.0
     for row in range(size):
-        line, factor = at(inverse, row * rows), offset[row]
-        for column in range(rows):
-            image[column] += factor * line[column]
+        add_scaled(image, at(inverse, row * rows), offset[row], rows)
     for row in range(size):
         growth += weight * offset[row] * image[row]
     for row in range(size):
-        line, factor = at(inverse, row * rows), image[row] * weight / growth
-        for column in range(rows):
-            line[column] -= factor * image[column]
+        add_scaled(at(inverse, row * rows), image, -image[row] * weight / growth, rows)
     inverse[size * rows] += math.log(growth)
 
 
 @inline
 def _add_multivariate(m: Memory, block: Pointer, unit: int, flow: float, stats: Pointer) -> None:
+    short_loops()
     size, missing, stride = block[L.FAN], gather(m, block), m.ints[L.SCRATCH_STRIDE]
     if missing == size:
         return
@@ -94,10 +93,8 @@ def _add_multivariate(m: Memory, block: Pointer, unit: int, flow: float, stats: 
         _fill_missing(m, block, unit, moments, missing, flow)
     moments[0] += flow
     for a in range(size):
-        products, weighted = at(moments, 1 + size + a * (a + 1) // 2), flow * row[a]
-        moments[1 + a] += weighted
-        for b in range(a + 1):
-            products[b] += weighted * row[b]
+        moments[1 + a] += flow * row[a]
+        add_scaled(at(moments, 1 + size + a * (a + 1) // 2), row, flow * row[a], a + 1)
     if missing or mass + flow >= 2 * ridge_step(mass):
         derive_unit(m, block, unit, stats)
     else:
@@ -110,6 +107,7 @@ def _add_multivariate(m: Memory, block: Pointer, unit: int, flow: float, stats: 
 @inner
 def add_to_leaf(m: Memory, block: Pointer, unit: int, flow: float, stats: Pointer) -> None:
     """Add the row in the planes to one unit of a leaf in the local branch, and update its parameters."""
+    short_loops()
     kind, links, stride = block[L.KIND], at(m.ints, block[L.LINKS]), m.ints[L.STRIDE]
     if kind == L.MULTIVARIATE:
         _add_multivariate(m, block, unit, flow, stats)
@@ -133,6 +131,7 @@ def add_to_leaf(m: Memory, block: Pointer, unit: int, flow: float, stats: Pointe
 @inner
 def edge_shares(m: Memory, block: Pointer, unit: int) -> Pointer:
     """The posterior over a sum or einsum unit's edges, in scratch space, ordered like its statistics."""
+    short_loops()
     links, width, edges = at(m.ints, block[L.LINKS]), block[L.WIDTH], block[L.UNIT_STATS]
     weights, shares = at(m.singles, block[L.PARAMETERS] + unit), at(m.doubles, m.ints[L.SCRATCH_DOUBLES])
     if block[L.KIND] == L.SUM:
@@ -161,6 +160,7 @@ def edge_shares(m: Memory, block: Pointer, unit: int) -> Pointer:
 
 @inline
 def _add_to_edges(m: Memory, block: Pointer, unit: int, flow: float, stats: Pointer) -> None:
+    short_loops()
     links, flows, shares = (
         at(m.ints, block[L.LINKS]),
         at(m.singles, m.ints[L.FLOWS]),
@@ -184,6 +184,7 @@ def _add_to_edges(m: Memory, block: Pointer, unit: int, flow: float, stats: Poin
 @inline
 def _descend(m: Memory, branch: Pointer, label: int, stats: Pointer) -> None:
     """Pass a flow of 1 down from a class's root. All flows are 0 again afterwards."""
+    short_loops()
     flows = at(m.singles, m.ints[L.FLOWS])
     flows[m.ints[branch[L.ROOTS] + label]] = 1
     for record in range(branch[L.END_BLOCK] - L.BLOCK_SIZE, branch[L.FIRST_BLOCK] - 1, -L.BLOCK_SIZE):
@@ -204,13 +205,15 @@ def _descend(m: Memory, branch: Pointer, label: int, stats: Pointer) -> None:
 @kernel(types.boolean(*L.BUFFERS, types.float64[::1], L.ROWS, types.intp[::1]))
 def learn(ints: Any, singles: Any, doubles: Any, stats: Any, rows: Any, labels: Any) -> bool:
     """Score each row, then add it to the local branch. If one is invalid, learn none and return False."""
+    short_loops()
     m = L.memory(ints, singles, doubles)
     local = L.branch_at(m, m.ints[L.BRANCH_COUNT] - 1)
     for index in range(1, len(rows)):
         if not read_row(m, local, at(start(rows), index * rows.shape[1])):
             return False
     for index in range(len(rows)):
-        if not evaluate_row(m, at(start(rows), index * rows.shape[1]), np.bool_(False), np.bool_(True)):
+        row = at(start(rows), index * rows.shape[1])
+        if not is_evaluated(m, row) and not evaluate_row(m, row, np.bool_(False), np.bool_(True)):
             return False
         score_row(m, labels[index])
         if drop_glitches(m, local):

@@ -14,7 +14,7 @@ from edgepc_device.circuit import Kind
 from edgepc_device.kernels.jit import inline
 from edgepc_device.kernels.simd import LANES, at, start
 
-Pointer = Any
+Pointer = Vector = Any
 
 GAUSSIAN, MULTIVARIATE, BINOMIAL, CATEGORICAL, PRODUCT, EINSUM, SUM = map(int, Kind)
 
@@ -28,15 +28,18 @@ GAUSSIAN, MULTIVARIATE, BINOMIAL, CATEGORICAL, PRODUCT, EINSUM, SUM = map(int, K
     FLOWS,  # how far beyond a unit's value its flow lies
     LOG_PRIOR,  # doubles, per class
     JOINT,  # doubles, per class: the current row's log-likelihood under all branches
-    FACTORY,  # doubles, per class: the same under the factory branch, then the factory's probabilities
+    FACTORY,  # doubles, per class: the same under the factory branch
     PROBA,  # doubles, per class
+    FACTORY_PROBA,  # doubles, per class
+    LAST_ROW,  # doubles, per feature: see EVALUATED
+    VALUES_END,  # singles: all planes and unit values lie before this
     LOG_FACTORIAL,  # doubles
     SCRATCH_INTS,
     SCRATCH_SINGLES,
     SCRATCH_DOUBLES,
     SCRATCH_STRIDE,  # the longest vector that scratch space holds, padded
     HEADER_SIZE,
-) = range(16)
+) = range(19)
 
 # At the start of `doubles`.
 (
@@ -45,8 +48,9 @@ GAUSSIAN, MULTIVARIATE, BINOMIAL, CATEGORICAL, PRODUCT, EINSUM, SUM = map(int, K
     SCORED,  # labelled rows, decayed
     FACTORY_HITS,  # those that the factory model classified correctly before they were learned
     ADAPTED_HITS,
+    EVALUATED,  # whether every unit, JOINT and FACTORY still hold their values for LAST_ROW
     SETTINGS_SIZE,
-) = range(6)
+) = range(7)
 
 # A branch record.
 (
@@ -109,3 +113,10 @@ def branch_at(m: Memory, index: int) -> Pointer:
 @inline
 def padded(count: int) -> int:
     return (count + LANES - 1) & -LANES
+
+
+@inline
+def mean_of(m: Memory, block: Pointer, unit: int) -> Pointer:
+    """Where a multivariate unit's parameters start."""
+    rows = padded(block[FAN])
+    return at(m.singles, block[PARAMETERS] + padded(block[FAN] + 1) + unit * (rows * (rows + 1) + LANES))

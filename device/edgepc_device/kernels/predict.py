@@ -10,7 +10,7 @@ from edgepc_device.kernels import layout as L
 from edgepc_device.kernels.evaluate import evaluate_branch, read_row
 from edgepc_device.kernels.jit import inline, inner, kernel
 from edgepc_device.kernels.layout import Memory, Pointer
-from edgepc_device.kernels.simd import at, start
+from edgepc_device.kernels.simd import at, short_loops, start
 
 # What `predict` writes for a row, in this order. UNITS is the log-value of every unit of the last branch.
 PROBA, LOG_JOINT, LOG_PROB, UNITS = 1, 2, 4, 8
@@ -25,39 +25,80 @@ TRUST_LIMIT = 0.98
 @inline
 def _add_logs(a: float, b: float) -> float:
     high, low = max(a, b), min(a, b)
-    return high + math.log1p(math.exp(low - high)) if low > high - 40 else high
+    return high + math.log(1 + math.exp(low - high)) if low > high - 36 else high
+
+
+@inner
+def mix_branch(m: Memory, index: int, values: Pointer, stride: int, jacobian: float) -> None:
+    """Add a branch to JOINT. Its root at offset r has the value `values[r * stride]`."""
+    short_loops()
+    joint, factory, branch = (
+        at(m.doubles, m.ints[L.JOINT]),
+        at(m.doubles, m.ints[L.FACTORY]),
+        L.branch_at(m, index),
+    )
+    roots, weights = at(m.ints, branch[L.ROOTS]), at(m.doubles, branch[L.LOG_WEIGHTS])
+    for label in range(m.ints[L.CLASSES]):
+        value = values[roots[label] * stride] + jacobian if roots[label] >= 0 else -np.inf
+        if index == 0:
+            factory[label] = value
+        joint[label] = _add_logs(joint[label], value + weights[label])
+
+
+@inline
+def clear_joint(m: Memory) -> None:
+    short_loops()
+    for label in range(m.ints[L.CLASSES]):
+        m.doubles[m.ints[L.JOINT] + label] = -np.inf
+
+
+@inline
+def is_wanted(m: Memory, index: int, factory_wanted: bool) -> bool:
+    return L.branch_at(m, index)[L.ACTIVE] != 0 or (index == 0 and factory_wanted)
 
 
 @inner
 def evaluate_row(m: Memory, row: Pointer, factory_given: bool, factory_wanted: bool) -> bool:
     """Fill JOINT and FACTORY with a row's log-likelihood in each class. False if the row is invalid."""
-    joint, factory = at(m.doubles, m.ints[L.JOINT]), at(m.doubles, m.ints[L.FACTORY])
-    for label in range(m.ints[L.CLASSES]):
-        joint[label] = -np.inf
-    planes = -1
+    short_loops()
+    clear_joint(m)
+    planes, whole = -1, not factory_given
     for index in range(m.ints[L.BRANCH_COUNT]):
         branch = L.branch_at(m, index)
-        if not branch[L.ACTIVE] and not (index == 0 and factory_wanted):
-            continue
-        if branch[L.PLANES] != planes and not read_row(m, branch, row):
-            return False
-        planes, given = branch[L.PLANES], index == 0 and factory_given
-        if not given:
+        if not is_wanted(m, index, factory_wanted):
+            whole = False
+        elif index == 0 and factory_given:
+            for label in range(m.ints[L.CLASSES]):
+                factory = at(m.doubles, m.ints[L.FACTORY] + label)
+                factory[0] = factory[0] if m.ints[branch[L.ROOTS] + label] >= 0 else -np.inf
+                m.doubles[m.ints[L.JOINT] + label] = factory[0] + m.doubles[branch[L.LOG_WEIGHTS] + label]
+        else:
+            if branch[L.PLANES] != planes and not read_row(m, branch, row):
+                return False
+            planes = branch[L.PLANES]
             evaluate_branch(m, branch)
-        roots, weights = at(m.ints, branch[L.ROOTS]), at(m.doubles, branch[L.LOG_WEIGHTS])
-        jacobian = m.doubles[branch[L.SCALING] + L.JACOBIAN]
-        for label in range(m.ints[L.CLASSES]):
-            value = -np.inf
-            if roots[label] >= 0:
-                value = factory[label] if given else m.singles[roots[label]] + jacobian
-            if index == 0:
-                factory[label] = value
-            joint[label] = _add_logs(joint[label], value + weights[label])
+            mix_branch(m, index, m.singles, np.intp(1), m.doubles[branch[L.SCALING] + L.JACOBIAN])
+    m.doubles[L.EVALUATED] = whole
+    for feature in range(m.ints[L.FEATURES]):
+        m.doubles[m.ints[L.LAST_ROW] + feature] = row[feature]
     return True
+
+
+@inline
+def is_evaluated(m: Memory, row: Pointer) -> bool:
+    """Whether this row was the last one evaluated. A robot learns a row right after predicting it."""
+    short_loops()
+    same, last = m.doubles[L.EVALUATED] != 0, at(m.doubles, m.ints[L.LAST_ROW])
+    for feature in range(m.ints[L.FEATURES]):
+        same &= (row[feature] == last[feature]) | (
+            (row[feature] != row[feature]) & (last[feature] != last[feature])
+        )
+    return same
 
 
 @inner
 def _posterior(m: Memory, likelihoods: Pointer, out: Pointer) -> None:
+    short_loops()
     prior, classes = at(m.doubles, m.ints[L.LOG_PRIOR]), m.ints[L.CLASSES]
     peak, mass = -np.inf, 0.0
     for label in range(classes):
@@ -73,8 +114,9 @@ def _posterior(m: Memory, likelihoods: Pointer, out: Pointer) -> None:
 @inner
 def _blend(m: Memory, out: Pointer) -> None:
     """Mix the factory's probabilities into those of all branches. Classes that it lacks keep their share."""
-    factory, roots = at(m.doubles, m.ints[L.FACTORY]), at(m.ints, L.branch_at(m, 0)[L.ROOTS])
-    _posterior(m, factory, factory)
+    short_loops()
+    factory, roots = at(m.doubles, m.ints[L.FACTORY_PROBA]), at(m.ints, L.branch_at(m, 0)[L.ROOTS])
+    _posterior(m, at(m.doubles, m.ints[L.FACTORY]), factory)
     trust, known = m.doubles[L.TRUST], 0.0
     for label in range(m.ints[L.CLASSES]):
         known += out[label] if roots[label] >= 0 else 0.0
@@ -85,6 +127,7 @@ def _blend(m: Memory, out: Pointer) -> None:
 
 @inline
 def _best(values: Pointer, count: int) -> int:
+    short_loops()
     best = 0
     for index in range(1, count):
         if values[index] > values[best]:
@@ -95,7 +138,8 @@ def _best(values: Pointer, count: int) -> int:
 @inner
 def score_row(m: Memory, label: int) -> None:
     """Count whether the row just evaluated was classified correctly, and trust whoever did better."""
-    proba, factory = at(m.doubles, m.ints[L.PROBA]), at(m.doubles, m.ints[L.FACTORY])
+    short_loops()
+    proba, factory = at(m.doubles, m.ints[L.PROBA]), at(m.doubles, m.ints[L.FACTORY_PROBA])
     _posterior(m, at(m.doubles, m.ints[L.JOINT]), proba)
     mixed, state, kept = proba[label], m.doubles, 1 - 1 / SCORE_WINDOW
     _blend(m, proba)
@@ -108,8 +152,14 @@ def score_row(m: Memory, label: int) -> None:
 
 
 @inline
-def answer(m: Memory, wanted: int, blended: bool, out: Pointer) -> None:
+def is_blended(m: Memory) -> bool:
+    return m.ints[L.BRANCH_COUNT] > 1 and m.doubles[L.TRUST] < 1
+
+
+@inner
+def answer(m: Memory, wanted: int, out: Pointer) -> None:
     """Write the answers for the log-likelihoods in JOINT and FACTORY."""
+    short_loops()
     joint, prior, classes = (
         at(m.doubles, m.ints[L.JOINT]),
         at(m.doubles, m.ints[L.LOG_PRIOR]),
@@ -117,7 +167,7 @@ def answer(m: Memory, wanted: int, blended: bool, out: Pointer) -> None:
     )
     if wanted & PROBA:
         _posterior(m, joint, out)
-        if blended:
+        if is_blended(m):
             _blend(m, out)
         out = at(out, classes)
     if wanted & LOG_JOINT:
@@ -139,16 +189,17 @@ def answer(m: Memory, wanted: int, blended: bool, out: Pointer) -> None:
 @kernel(types.boolean(*L.BUFFERS, L.ROWS, types.float64[:, ::1], types.intp))
 def predict(ints: Any, singles: Any, doubles: Any, rows: Any, out: Any, wanted: int) -> bool:
     """Answer for each row. False if one is invalid."""
+    short_loops()
     m = L.memory(ints, singles, doubles)
-    given, blended = wanted & FACTORY_GIVEN != 0, m.ints[L.BRANCH_COUNT] > 1 and m.doubles[L.TRUST] < 1
+    given = wanted & FACTORY_GIVEN != 0
     for index in range(len(rows)):
         result = at(start(out), index * out.shape[1])
         if given:
             for label in range(m.ints[L.CLASSES]):
                 m.doubles[m.ints[L.FACTORY] + label] = result[label]
-        if not evaluate_row(m, at(start(rows), index * rows.shape[1]), given, blended):
+        if not evaluate_row(m, at(start(rows), index * rows.shape[1]), given, is_blended(m)):
             return False
-        answer(m, wanted, blended, result)
+        answer(m, wanted, result)
     return True
 
 

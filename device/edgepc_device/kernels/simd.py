@@ -16,25 +16,25 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-LANES = 8
+from edgepc_device.kernels.jit import inline
 
-_FLOATS = ir.VectorType(ir.FloatType(), LANES)
-_INTS = ir.VectorType(ir.IntType(32), LANES)
+LANES = 8
+TILE = 64  # the lanes of the wide vectors that hold one value for each row of a batch
 
 
 class _Vector(types.Type):
-    def __init__(self) -> None:
-        super().__init__("Vector")
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        super().__init__(f"Vector{lanes}")
 
 
 @register_model(_Vector)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: Any) -> None:
-        super().__init__(manager, vector, _FLOATS)
+    def __init__(self, manager: Any, vector: _Vector) -> None:
+        super().__init__(manager, vector, ir.VectorType(ir.FloatType(), vector.lanes))
 
 
-_VECTOR = _Vector()
-_POINTER = types.CPointer(types.float32)
+_NARROW, _WIDE, _POINTER = _Vector(LANES), _Vector(TILE), types.CPointer(types.float32)
 
 
 @intrinsic
@@ -53,32 +53,64 @@ def at(_: Any, pointer: Any, offset: Any) -> Any:
     return pointer(pointer, types.intp), lambda context, builder, signature, a: builder.gep(a[0], [a[1]])
 
 
-def _operation(signature: Any) -> Callable[[Callable[..., Any]], Any]:
-    """Turn a function that emits LLVM instructions into one that kernels can call."""
+@intrinsic
+def short_loops(_: Any) -> Any:
+    """Call this in a function whose loops run a few times each. Using vectors implies it.
+
+    LLVM would unroll and vectorise them, and then spend longer on setting each loop up than on running it.
+    """
+    return types.void(), lambda context, builder, signature, arguments: builder.function.attributes.add(
+        "optsize"
+    )
+
+
+def _operation(signature: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
+    """Turn a function that emits LLVM instructions into one that kernels can call.
+
+    `signature` goes from the types of the arguments to numba's signature.
+    """
 
     def define(emit: Callable[..., Any]) -> Any:
-        typed = signature, lambda context, builder, _, arguments: emit(builder, *arguments)
-        typers = [lambda _, a: typed, lambda _, a, b: typed, lambda _, a, b, c: typed]
-        return intrinsic(typers[len(signature.args) - 1])
+        def typed(*given: Any) -> Any:
+            return signature(*given), lambda context, builder, _, arguments: emit(builder, *arguments)
+
+        typers = [lambda _, a: typed(a), lambda _, a, b: typed(a, b), lambda _, a, b, c: typed(a, b, c)]
+        return intrinsic(typers[signature.__code__.co_argcount - 1])
 
     return define
 
 
-def _constant(value: float, kind: Any = _FLOATS) -> Any:
-    return ir.Constant(kind, [value] * LANES)
+_unary, _binary = _operation(lambda a: a(a)), _operation(lambda a, b: a(a, a))
+_reduction = _operation(lambda a: types.float32(a))
+
+
+def _like(vector: Any, value: float) -> Any:
+    return ir.Constant(vector.type, [value] * vector.type.count)
+
+
+def _ints(values: Any) -> Any:
+    return ir.Constant(ir.VectorType(ir.IntType(32), len(values)), list(values))
+
+
+def _bits(builder: Any, vector: Any) -> Any:
+    return builder.bitcast(vector, ir.VectorType(ir.IntType(32), vector.type.count))
 
 
 def _call(builder: Any, name: str, *vectors: Any) -> Any:
-    function = ir.FunctionType(_FLOATS, [_FLOATS] * len(vectors))
-    return builder.call(
-        cgutils.get_or_insert_function(builder.module, function, f"llvm.{name}.v{LANES}f32"), vectors
-    )
+    kind = vectors[0].type
+    signature, name = ir.FunctionType(kind, [kind] * len(vectors)), f"llvm.{name}.v{kind.count}f32"
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), vectors)
 
 
-def _broadcast(builder: Any, scalar: Any) -> Any:
-    empty = ir.Constant(ir.VectorType(scalar.type, LANES), None)
+def _broadcast(builder: Any, scalar: Any, lanes: int) -> Any:
+    empty = ir.Constant(ir.VectorType(scalar.type, lanes), None)
     first = builder.insert_element(empty, scalar, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, empty, _constant(0, _INTS))
+    return builder.shuffle_vector(first, empty, _ints([0] * lanes))
+
+
+def _address(builder: Any, pointer: Any, offset: Any, lanes: int) -> Any:
+    builder.function.attributes.add("optsize")
+    return builder.bitcast(builder.gep(pointer, [offset]), ir.VectorType(ir.FloatType(), lanes).as_pointer())
 
 
 def _larger(builder: Any, a: Any, b: Any) -> Any:
@@ -87,91 +119,132 @@ def _larger(builder: Any, a: Any, b: Any) -> Any:
 
 def _fold(builder: Any, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
     for step in (4, 2, 1):
-        partners = ir.Constant(_INTS, [lane ^ step for lane in range(LANES)])
+        partners = _ints([lane ^ step for lane in range(LANES)])
         vector = combine(vector, builder.shuffle_vector(vector, vector, partners))
     return builder.extract_element(vector, ir.IntType(32)(0))
 
 
 def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
-    result = _constant(coefficients[-1])
+    result = _like(x, coefficients[-1])
     for coefficient in reversed(coefficients[:-1]):
-        result = _call(builder, "fmuladd", result, x, _constant(coefficient))
+        result = _call(builder, "fmuladd", result, x, _like(x, coefficient))
     return result
 
 
-@_operation(_VECTOR(_POINTER, types.intp))
-def load(builder: Any, pointer: Any, offset: Any) -> Any:
-    return builder.load(builder.bitcast(builder.gep(pointer, [offset]), _FLOATS.as_pointer()), align=4)
+def _sources(vector: _Vector) -> tuple[Any, Any]:
+    """The functions that make such a vector: from memory, and from one number."""
+    return (
+        _operation(lambda pointer, offset: vector(_POINTER, types.intp))(
+            lambda builder, pointer, offset: builder.load(
+                _address(builder, pointer, offset, vector.lanes), align=4
+            )
+        ),
+        _operation(lambda scalar: vector(types.float32))(
+            lambda builder, x: _broadcast(builder, x, vector.lanes)
+        ),
+    )
 
 
-@_operation(types.void(_POINTER, types.intp, _VECTOR))
+load, splat = _sources(_NARROW)
+load_tile, splat_tile = _sources(_WIDE)
+
+
+@_operation(lambda pointer, offset, vector: types.void(_POINTER, types.intp, vector))
 def store(builder: Any, pointer: Any, offset: Any, vector: Any) -> None:
-    builder.store(vector, builder.bitcast(builder.gep(pointer, [offset]), _FLOATS.as_pointer()), align=4)
+    builder.store(vector, _address(builder, pointer, offset, vector.type.count), align=4)
 
 
-@_operation(_VECTOR(_VECTOR, types.int32, types.float32))
+@_operation(lambda vector, count, fill: _NARROW(_NARROW, types.int32, types.float32))
 def head(builder: Any, vector: Any, count: Any, fill: Any) -> Any:
     """The first `count` lanes, and `fill` in the others."""
-    kept = builder.icmp_signed("<", ir.Constant(_INTS, list(range(LANES))), _broadcast(builder, count))
-    return builder.select(kept, vector, _broadcast(builder, fill))
+    kept = builder.icmp_signed("<", _ints(range(LANES)), _broadcast(builder, count, LANES))
+    return builder.select(kept, vector, _broadcast(builder, fill, LANES))
 
 
-@_operation(_VECTOR(_VECTOR, _VECTOR, _VECTOR))
+@_operation(lambda condition, a, b: a(a, a, a))
 def where(builder: Any, condition: Any, a: Any, b: Any) -> Any:
     """`a` in the lanes where `condition` is above 0, and `b` elsewhere."""
-    return builder.select(builder.fcmp_ordered(">", condition, _constant(0.0)), a, b)
+    return builder.select(builder.fcmp_ordered(">", condition, _like(a, 0.0)), a, b)
 
 
-@_operation(_VECTOR(_VECTOR))
+@_unary
 def exp(builder: Any, x: Any) -> Any:
     """e to the x, for x up to 0. Below -87, where float32 runs out, the result is 0."""
-    rounder = _constant(1.5 * 2**23)  # Adding it leaves the nearest integer in the low bits.
-    shifted = _call(builder, "fmuladd", x, _constant(1 / math.log(2)), rounder)
+    rounder = _like(x, 1.5 * 2**23)  # Adding it leaves the nearest integer in the low bits.
+    shifted = _call(builder, "fmuladd", x, _like(x, 1 / math.log(2)), rounder)
     power = builder.fsub(shifted, rounder)
-    rest = _call(
-        builder, "fmuladd", power, _constant(-45426 / 65536), x
-    )  # ln 2 in two parts, the first exact
-    rest = _call(builder, "fmuladd", power, _constant(45426 / 65536 - math.log(2)), rest)
-    series = _polynomial(builder, rest, [1 / math.factorial(n) for n in range(7)])
-    exponent = builder.shl(builder.bitcast(shifted, _INTS), _constant(23, _INTS))
-    result = builder.bitcast(builder.add(builder.bitcast(series, _INTS), exponent), _FLOATS)
-    return builder.select(builder.fcmp_ordered(">", x, _constant(-87.0)), result, _constant(0.0))
+    rest = _call(builder, "fmuladd", power, _like(x, -45426 / 65536), x)  # ln 2 in two parts, the first exact
+    rest = _call(builder, "fmuladd", power, _like(x, 45426 / 65536 - math.log(2)), rest)
+    series = _bits(builder, _polynomial(builder, rest, [1 / math.factorial(n) for n in range(7)]))
+    result = builder.add(series, builder.shl(_bits(builder, shifted), _like(series, 23)))
+    return builder.select(
+        builder.fcmp_ordered(">", x, _like(x, -87.0)), builder.bitcast(result, x.type), _like(x, 0.0)
+    )
 
 
-@_operation(_VECTOR(_VECTOR))
+@_unary
 def log(builder: Any, x: Any) -> Any:
     """The natural logarithm of a positive, normal float32."""
-    bits = builder.bitcast(x, _INTS)
-    root_of_half = _constant(0x3F3504F3, _INTS)
-    power = builder.ashr(builder.sub(bits, root_of_half), _constant(23, _INTS))
-    near_one = builder.bitcast(builder.sub(bits, builder.shl(power, _constant(23, _INTS))), _FLOATS)
-    ratio = builder.fdiv(builder.fsub(near_one, _constant(1.0)), builder.fadd(near_one, _constant(1.0)))
+    bits, one = _bits(builder, x), _like(x, 1.0)
+    power = builder.ashr(builder.sub(bits, _like(bits, 0x3F3504F3)), _like(bits, 23))  # the bits of sqrt(1/2)
+    near_one = builder.bitcast(builder.sub(bits, builder.shl(power, _like(bits, 23))), x.type)
+    ratio = builder.fdiv(builder.fsub(near_one, one), builder.fadd(near_one, one))
     series = _polynomial(builder, builder.fmul(ratio, ratio), [2 / n for n in (1, 3, 5, 7)])  # 2 atanh(r) / r
-    whole = builder.fmul(builder.sitofp(power, _FLOATS), _constant(math.log(2)))
+    whole = builder.fmul(builder.sitofp(power, x.type), _like(x, math.log(2)))
     return _call(builder, "fmuladd", ratio, series, whole)
 
 
-_UNARY, _BINARY = _VECTOR(_VECTOR), _VECTOR(_VECTOR, _VECTOR)
-
-splat = _operation(_VECTOR(types.float32))(_broadcast)
-maximum = _operation(_BINARY)(_larger)
-sqrt = _operation(_UNARY)(lambda builder, x: _call(builder, "sqrt", x))
-absolute = _operation(_UNARY)(lambda builder, x: _call(builder, "fabs", x))
-copysign = _operation(_BINARY)(lambda builder, x, sign: _call(builder, "copysign", x, sign))
-total = _operation(types.float32(_VECTOR))(lambda builder, x: _fold(builder, x, builder.fadd))
-largest = _operation(types.float32(_VECTOR))(
-    lambda builder, x: _fold(builder, x, lambda a, b: _larger(builder, a, b))
-)
+maximum = _binary(_larger)
+sqrt = _unary(lambda builder, x: _call(builder, "sqrt", x))
+absolute = _unary(lambda builder, x: _call(builder, "fabs", x))
+copysign = _binary(lambda builder, x, sign: _call(builder, "copysign", x, sign))
+total = _reduction(lambda builder, x: _fold(builder, x, builder.fadd))
+largest = _reduction(lambda builder, x: _fold(builder, x, lambda a, b: _larger(builder, a, b)))
+first_lane = _reduction(lambda builder, x: builder.extract_element(x, ir.IntType(32)(0)))
 
 
 def _define_operator(operators: list[Any], instruction: str) -> None:
-    operation = _operation(_BINARY)(
-        lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"])
-    )
+    operation = _binary(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"]))
     for function in operators:
-        overload(function)(lambda a, b: (lambda a, b: operation(a, b)) if a == b == _VECTOR else None)
+        overload(function)(
+            lambda a, b: (lambda a, b: operation(a, b)) if isinstance(a, _Vector) and a == b else None
+        )
 
 
 _define_operator([operator.add, operator.iadd], "fadd")
 _define_operator([operator.sub, operator.isub], "fsub")
 _define_operator([operator.mul, operator.imul], "fmul")
+
+
+_DOUBLES = types.CPointer(types.float64)
+
+
+def _doubles_at(builder: Any, pointer: Any, lanes: int) -> Any:
+    builder.function.attributes.add("optsize")
+    return builder.bitcast(pointer, ir.VectorType(ir.DoubleType(), lanes).as_pointer())
+
+
+@_operation(lambda pointer, offset: _NARROW(_DOUBLES, types.intp))
+def load_rounded(builder: Any, pointer: Any, offset: Any) -> Any:
+    """Like `load`, from float64."""
+    wide = builder.load(_doubles_at(builder, builder.gep(pointer, [offset]), LANES), align=8)
+    return builder.fptrunc(wide, ir.VectorType(ir.FloatType(), LANES))
+
+
+@_operation(lambda target, source, factor: types.void(_DOUBLES, _DOUBLES, types.float64))
+def _add_four_scaled(builder: Any, target: Any, source: Any, factor: Any) -> None:
+    target, source = _doubles_at(builder, target, 4), _doubles_at(builder, source, 4)
+    scaled = builder.fmul(builder.load(source, align=8), _broadcast(builder, factor, 4), flags=["contract"])
+    builder.store(builder.fadd(builder.load(target, align=8), scaled, flags=["contract"]), target, align=8)
+
+
+@inline
+def add_scaled(target: Any, source: Any, factor: float, count: int) -> None:
+    """target += factor * source, in float64."""
+    done = 0
+    while done + 4 <= count:
+        _add_four_scaled(at(target, done), at(source, done), factor)
+        done += 4
+    while done < count:
+        target[done] += factor * source[done]
+        done += 1

@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from edgepc_device.circuit import Circuit, Floats
-from edgepc_device.kernels import flow
 from edgepc_device.model import Branch, Model, Role
 from edgepc_device.rules.base import Labels, Rule
 from edgepc_device.storage.files import Arrays
@@ -42,19 +41,15 @@ class Flow(Rule):
 
     def learn(self, rows: Floats, labels: Labels) -> None:
         if self._half_life is None:
-            self._add(rows, labels)
+            self.engine.learn(rows, labels)
             return
         if len(rows) > 1:
             self.bundle.schema.check(rows)
         for index, label in enumerate(labels.tolist()):
-            self._add(rows[index : index + 1], labels[index : index + 1])
+            self.engine.learn(rows[index : index + 1], labels[index : index + 1])
             self._unforgotten[label] += 1
             if self._unforgotten[label] * FORGETTING_STEPS >= self._half_life:
                 self._forget(label, 0.5 ** (self._unforgotten[label] / self._half_life))
-
-    def _add(self, rows: Floats, labels: Labels) -> None:
-        if not flow.learn.compiled(*self.engine.buffers, self.circuit.stats, rows, labels):
-            self.engine.refuse(rows)
 
     def _forget(self, label: int, kept: float) -> None:
         """Time runs per class, in its own rows, so a class that is not met for a while is not lost."""
