@@ -17,6 +17,7 @@ from edgepc.features import describe, encode_labels
 from edgepc.fitting import Fit, TrainingSet
 from edgepc.frames import filled_frame, new_frame
 from edgepc.settings import Settings
+from edgepc_device.centroids.reanchor import reanchored
 from edgepc_device.circuit import Floats
 from edgepc_device.learner import Learner
 from edgepc_device.model import Model
@@ -62,6 +63,8 @@ class _Circuit(Queries, BaseEstimator, Settings):
         data = TrainingSet(schema, rows, labels, groups)
         model = calibrated(data, classes, _fit_structure(data, self))
         model.validate()
+        if self.reanchor:
+            model = reanchored(model, rows, labels)
         self._learner = Learner(model, rule)
         self.n_features_in_ = len(schema)
         if schema.named:

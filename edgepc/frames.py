@@ -35,7 +35,7 @@ def _filled_column(column: pd.Series, values: NDArray[Any], gap: NDArray[np.bool
     if numeric and pd.api.types.infer_dtype(column) == "boolean":
         values = values.astype(bool)
     elif numeric and dtype.kind in "iu":
-        limits = np.iinfo(getattr(dtype, "numpy_dtype", dtype))
+        limits = np.iinfo(str(dtype).lower().removesuffix("[pyarrow]"))
         values = values.round().clip(limits.min, limits.max)
     cells = column.to_numpy(dtype=object, copy=True)
     cells[gap] = values[gap]

@@ -190,6 +190,7 @@ STRUCTURES = {
     "learnspn": {"structure": "learnspn"},
     **{init: {**RAT, "init": init} for init in ("cluster", "einsum_cluster", "region")},
     "standard": {**RAT, "init": "einsum_cluster", "per_class": False},
+    "reanchored": {**RAT, "init": "random", "reanchor": True},
 }
 
 

@@ -1,5 +1,7 @@
 """The queries as users call them: on estimators and runtimes, with arrays and data frames."""
 
+import itertools
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -96,11 +98,12 @@ def test_a_query_is_names_or_booleans_that_follow_the_columns(model):
 
 def test_queries_leave_learning_as_it_would_have_been(bundle):
     (X, y), asked, left = sensor_table(20, shift=1), Runtime.load(bundle), Runtime.load(bundle)
-    for _ in range(2):
-        for query in (asked.impute, asked.complete, lambda X: asked.sample(X=X)):
-            assert np.isfinite(query(X.assign(ax=np.nan, ay=1e30))).all()
-        asked.update(X, y)
-        left.update(X, y)
+    queries = itertools.cycle([asked.impute, asked.complete, lambda X: asked.sample(X=X)])
+    for index, query in zip(range(len(X)), queries, strict=False):
+        row = X[index : index + 1].assign(ax=np.nan)
+        assert np.isfinite([query(row.assign(ay=1e30)), query(row)]).all()
+        asked.update(row, [y[index]])
+        left.update(row, [y[index]])
     assert_array_equal(asked.predict_proba(X), left.predict_proba(X))
 
 

@@ -10,6 +10,8 @@ from pathlib import Path
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from examples.tables import markdown
+
 
 @dataclass(frozen=True)
 class Run:
@@ -37,19 +39,12 @@ class Run:
 
     def report(self, *tables: Sequence[Mapping[str, object]]) -> None:
         """Print tables, each a list of rows, as Markdown, and save them. Floats get two decimals."""
-        text = "\n".join(map(_markdown, tables))
+        text = "\n".join(map(markdown, tables))
         print(text, end="")
         (self.out / f"{self.name}.md").write_text(text, encoding="utf-8")
 
     def save(self, figure: Figure) -> None:
         figure.savefig(self.out / f"{self.name}.png", dpi=80)
-
-
-def _markdown(rows: Sequence[Mapping[str, object]]) -> str:
-    columns = list(dict.fromkeys(column for row in rows for column in row))
-    cells = [[row.get(column, "") for column in columns] for row in rows]
-    body = [[f"{cell:,.2f}" if isinstance(cell, float) else str(cell) for cell in line] for line in cells]
-    return "".join(f"| {' | '.join(line)} |\n" for line in [columns, ["---"] * len(columns), *body])
 
 
 def panels(rows: int, columns: int) -> tuple[Figure, list[list[Axes]]]:

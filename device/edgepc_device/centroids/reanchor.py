@@ -22,6 +22,7 @@ from edgepc_device.kernels.simd import at, start
 from edgepc_device.model import Model
 
 LEAST_CLUSTER = 0.05  # An edge with fewer rows gets no centroid. Most edges of an einsum have far fewer.
+_LEAST_SHARE = 1e-8  # A row with less of a cluster's mass would not show in its float32 centroid.
 _ROWS_AT_ONCE = 1000
 
 
@@ -42,14 +43,14 @@ def _tally(
     engine: Engine, circuit: Circuit, rows: NDArray[Any], labels: Ints
 ) -> tuple[Floats, NDArray[np.float32]]:
     """The flow along every edge, and the mean row of each edge that has a size."""
-    mass, sums = np.zeros(len(circuit.sizes)), np.zeros(2 * circuit.centroid_start[-1])
+    mass, sums = np.zeros(len(circuit.sizes)), np.zeros((2, circuit.centroid_start[-1]))
     routes, point = routes_of(circuit), np.zeros(2 * len(circuit.inputs), np.float32)
     for first in range(0, len(rows), _ROWS_AT_ONCE):
         part = slice(first, first + _ROWS_AT_ONCE)
         chunk = np.ascontiguousarray(rows[part], np.float64), labels[part].astype(np.intp)
         tally(*engine.buffers, routes, circuit.sizes, point, mass, sums, *chunk)
-    total, weight = sums[::2], sums[1::2]
-    return mass, np.divide(total, weight, out=np.zeros(len(total), np.float32), where=weight > 0)
+    total, seen = sums[0], np.subtract(1, sums[1], dtype=np.float32)
+    return mass, np.divide(total, seen, out=np.zeros_like(seen), where=seen > 1e-5)
 
 
 @inline
@@ -63,25 +64,21 @@ def _pass_on(m: Memory, block: Pointer, unit: int, edge: int, flow: float) -> No
 
 
 @inline
-def _add_point(point: Pointer, size: int, flow: float, sums: Pointer) -> None:
+def _add_point(
+    point: Pointer, size: int, share: float, complete: bool, total: Pointer, lacking: Pointer
+) -> None:
     for position in range(size):
-        sums[2 * position] += flow * point[position]
-        sums[2 * position + 1] += flow * point[size + position]
+        total[position] += share * point[position]
+    for position in range(0 if complete else size):
+        lacking[position] += share * (1 - point[size + position])
 
 
-_DOUBLES = types.float64[::1]
+_DOUBLES, _SUMS = types.float64[::1], types.float64[:, ::1]
 
 
 @kernel(
     types.void(
-        *L.BUFFERS,
-        types.int64[::1],
-        _DOUBLES,
-        types.float32[::1],
-        _DOUBLES,
-        _DOUBLES,
-        L.ROWS,
-        types.intp[::1],
+        *L.BUFFERS, types.int64[::1], _DOUBLES, types.float32[::1], _DOUBLES, _SUMS, L.ROWS, types.intp[::1]
     )
 )
 def tally(
@@ -96,13 +93,18 @@ def tally(
     rows: Any,
     labels: Any,
 ) -> None:
-    """Add valid rows' flows to `mass`, and to `sums` a pair for each entry of a centroid: value and flow."""
+    """Add valid rows' flows to `mass`.
+
+    For each entry of a centroid, `sums` gets the rows' values, and below that their missing values, both
+    weighted by each row's share of the cluster.
+    """
     m = L.memory(ints, singles, doubles)
     branch, flows = L.branch_at(m, 0), at(m.singles, m.ints[L.FLOWS])
     for row in range(len(rows)):
         read_row(m, branch, at(start(rows), row * rows.shape[1]))
         drop_glitches(m, branch)
         evaluate_branch(m, branch)
+        complete = m.doubles[branch[L.SCALING] + L.MISSING] == 0
         flows[m.ints[branch[L.ROOTS] + labels[row]]] = 1
         for index in range((branch[L.END_BLOCK] - branch[L.FIRST_BLOCK]) // L.BLOCK_SIZE - 1, -1, -1):
             block = at(m.ints, branch[L.FIRST_BLOCK] + index * L.BLOCK_SIZE)
@@ -119,14 +121,17 @@ def tally(
                 else:
                     gather_scope(m, branch, start(routes), route, start(point))
                     shares, first = edge_shares(m, block, unit), route[R.SIZES] + unit * block[L.UNIT_STATS]
-                    centroid = first_centroid(block, route, unit, start(sizes))
+                    total, size = (
+                        at(start(sums), first_centroid(block, route, unit, start(sizes))),
+                        route[R.SCOPE_SIZE],
+                    )
                     for edge in range(block[L.UNIT_STATS]):
-                        passed = flow * shares[edge]
-                        mass[first + edge] += passed
-                        _pass_on(m, block, unit, edge, passed)
+                        mass[first + edge] += flow * shares[edge]
+                        _pass_on(m, block, unit, edge, flow * shares[edge])
                         if sizes[first + edge] > 0:
-                            if passed >= LEAST_FLOW * LEAST_CLUSTER:
+                            share = flow * shares[edge] / sizes[first + edge]
+                            if share > _LEAST_SHARE:
                                 _add_point(
-                                    start(point), route[R.SCOPE_SIZE], passed, at(start(sums), 2 * centroid)
+                                    start(point), size, share, complete, total, at(total, sums.shape[1])
                                 )
-                            centroid += route[R.SCOPE_SIZE]
+                            total = at(total, size)
