@@ -87,10 +87,11 @@ def mow(garden: Garden, mower: Mower, month: Month, wear: float, rng: np.random.
     def blend(name: str) -> Floats:
         return np.array([getattr(s, name) for s in garden.surfaces]) @ on
 
-    heave, pitch, roll, ramp_left, ramp_right = sum(
-        share * _ride(s, mower.tyres * _sinking(s.soil, garden.softness, np.clip(weather, 0, 1)) ** -0.5, rng)
-        for s, share in zip(garden.surfaces, on, strict=True)
-    )
+    sinking = _sinking(np.array([s.soil for s in garden.surfaces]), garden.softness, np.clip(weather, 0, 1))
+    rides = [
+        _ride(s, mower.tyres / np.sqrt(depth), rng) for s, depth in zip(garden.surfaces, sinking, strict=True)
+    ]
+    heave, pitch, roll, ramp_left, ramp_right = np.einsum("sn,skn->kn", on, rides)
     patches = np.exp(blend("patchiness") * _noise(rng, 0.3) - blend("patchiness") ** 2 / 2)
     cut = blend("plants") * month.growth * patches
     blade = BLADE_IDLE * (1 + 0.004 * (18 - month.celsius)) + AMPS_PER_METRE * cut * (1 + 0.5 * wet) * (
@@ -126,7 +127,7 @@ def mow(garden: Garden, mower: Mower, month: Month, wear: float, rng: np.random.
     return Mowing({name: log.round(4) for name, log in logs.items()}, surface)
 
 
-def _sinking(soil: float | Floats, softness: float, wet: float | Floats) -> float | Floats:
+def _sinking(soil: Floats, softness: float, wet: Floats) -> Floats:
     """How much deeper than usual the wheels sink."""
     return 1 + soil * (softness * (0.6 + wet) - 1)
 

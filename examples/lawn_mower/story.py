@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from argparse import ArgumentParser
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from examples.lawn_mower.garden import Garden, make_garden, with_bark
 from examples.lawn_mower.physics import RATE, SECONDS, YEAR, Mowing, make_mower, mow
 
 FACTORY_MONTHS = YEAR[1:4]  # when its test drives take place
+WEAR = [month / (len(YEAR) - 1) for month in range(len(YEAR))]  # of the blade, which is never changed
 BARK_LAID, SENSOR_DIES = 2, 5.4  # in mowings since the first
 DEAD_SENSOR = "blade"
 # The owner names the ground about every 30 s of mowing, for up to 4 s of it, and 20 to 90 s afterwards.
@@ -48,6 +50,18 @@ class Season:
         return self.drive.surface[RATE // 2 :: RATE]
 
 
+def add_arguments(parser: ArgumentParser, months: int = len(YEAR)) -> None:
+    """The flags that size a run."""
+    for flag, most, default, text in (
+        ("--gardens", 50, 6, "that the factory drives through"),
+        ("--months", len(YEAR), months, "of mowing, from April on"),
+    ):
+        text += f", up to {most} (default: {default})"
+        parser.add_argument(
+            flag, type=int, choices=range(1, most + 1), default=default, metavar="N", help=text
+        )
+
+
 def whole_seconds(surface: Ints) -> Ints:
     """The surface of each second, or -1 where that has more than one."""
     seconds = surface.reshape(-1, RATE)
@@ -74,7 +88,7 @@ def first_season(seed: int, months: int) -> Season:
     garden, mower, mowings = make_garden(rng), make_mower(rng), []
     for index, month in enumerate(YEAR[:months]):
         garden = with_bark(garden, rng) if index == BARK_LAID else garden
-        mowings.append(mow(garden, mower, month, index / (len(YEAR) - 1), rng))
+        mowings.append(mow(garden, mower, month, WEAR[index], rng))
     logs = {
         name: pd.concat(
             m.logs[name].set_axis(m.logs[name].index + n * SECONDS) for n, m in enumerate(mowings)
