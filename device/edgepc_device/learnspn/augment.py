@@ -23,8 +23,8 @@ CLUSTER_GAIN = 4.0  # nats that a new cluster must add to its mini-batch
 # Nats per row in favour of a new cluster, which is judged on a few rows and improves with more: so many for
 # each discrete feature, up to a limit. They halve at a fixed pace, so that growth on a steady stream ends.
 HEAD_START, MOST_HEAD_START, HEAD_START_ROWS = 0.08, 5.0, 4096
-PATIENCE = 24
-WEIGHT_STEPS = 5
+PATIENCE = 24  # new clusters in a row that may fail
+WEIGHT_STEPS = 5  # of EM, on a sum's weights for one mini-batch
 LEAST_TO_REPAIR = 20  # rows at a product
 REPAIR_EVIDENCE = 5.0  # nats, on top of the logarithm of the number of pairs
 REPAIR_GAIN = 3.0  # nats, on the third of the rows that a trial has not seen
@@ -137,13 +137,9 @@ class Augmenter:
         )
         joined = groups
         if groups.min() < groups.max():
-            x, evidence = (
-                self._batch.values[rows[:, None], scope],
-                REPAIR_EVIDENCE + math.log(len(scope) ** 2 / 2),
-            )
-            joined = dependent_groups(
-                x, self._leaves.family[scope], self._leaves.size[scope], groups, evidence
-            )
+            x, family, size = self._batch.values[rows[:, None], scope], self._leaves.family, self._leaves.size
+            evidence = REPAIR_EVIDENCE + math.log(len(scope) ** 2 / 2)
+            joined = dependent_groups(x, family[scope], size[scope], groups, evidence)
         suspects = set(joined[joined != groups].tolist())
         mature = [f for f in factors if f.kind == Kind.MULTIVARIATE and f.count > len(rows)]
         suspects |= {int(joined[scope == factor.scope[0]][0]) for factor in mature}
