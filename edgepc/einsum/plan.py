@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from edgepc.einsum.layers import Smoothing
 from edgepc.einsum.layout import Shape
-from edgepc.features import fit_inputs
 from edgepc.fitting import TrainingSet
+from edgepc.scaling import fit_inputs
 from edgepc.settings import Settings
 from edgepc_device.circuit import Family, Inputs
 from edgepc_device.schema import Schema
