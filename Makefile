@@ -1,18 +1,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL := $(BIN)/pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint bench
 
 install: $(VENV)/.installed
 
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(INSTALL) '.[dev]'
 	touch $@
 
 demo: install
-	$(BIN)/python -m examples.demo
+	$(BIN)/python -m examples.lawn_mower
 
 test: install
 	$(BIN)/pytest
@@ -21,3 +22,13 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# docs/benchmarks.md says what the folder DATA must hold.
+DATA ?= ../shared/data
+bench: install
+	$(INSTALL) '.[bench]'
+	$(BIN)/python -m examples.benchmarks.speed --data $(DATA)
+	$(BIN)/python -m examples.benchmarks.scaling
+	$(BIN)/python -m examples.benchmarks.footprint --data $(DATA)
+	$(BIN)/python -m examples.benchmarks.new_class --data $(DATA)
+	$(BIN)/python -m examples.benchmarks.shift --data $(DATA)

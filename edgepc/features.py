@@ -81,15 +81,9 @@ def _feature(name: str, column: NDArray[Any], declared: list[object], leaves: st
     if declared:
         return _category(name, declared)
     if column.dtype.kind not in "fiub":
-        cells = [(row, value) for row, value in enumerate(column.tolist()) if not is_missing(value)]
-        words = [(row, value) for row, value in cells if not _is_number(value)]
-        if words and 2 * len(words) >= len(cells):
-            return _category(name, [value for _, value in cells])
-        if words:
-            raise NotANumberError(
-                f"row {words[0][0]}, feature {name!r}: {words[0][1]!r:.60} is among numbers. Each cell of "
-                "the argument must be a string in a text feature, and a number in a numeric one."
-            )
+        cells = pd.Series(column, dtype=object).dropna()
+        if _is_text(name, cells):
+            return _category(name, cells.tolist())
         column = Feature(name).encode_column(column)
     if leaves == "bernoulli":
         return Feature(name, Family.COUNT, trials=1)
@@ -106,8 +100,20 @@ def _feature(name: str, column: NDArray[Any], declared: list[object], leaves: st
     return Feature(name, Family.CATEGORY, categories=(0, 1)) if flag else Feature(name)
 
 
-def _is_number(value: object) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool)
+def _is_text(name: str, cells: pd.Series) -> bool:
+    """Whether cells are words rather than numbers. Numbers with a stray word among them are neither."""
+    numeric = np.array([isinstance(cell, numbers.Real) and not isinstance(cell, bool) for cell in cells], bool)
+    if numeric.all():
+        return False
+    readable = pd.to_numeric(cells.astype(str), errors="coerce").notna().to_numpy()
+    if 2 * readable.sum() <= len(cells):
+        return True
+    place = (numeric if readable.all() else readable).argmin()
+    raise NotANumberError(
+        f"row {cells.index[place]}, feature {name!r}: {cells.iloc[place]!r:.60} is not a number, but most of "
+        "the column reads as numbers. Each cell of the argument must be a string in a text feature and a "
+        "number in a numeric one: convert the column, or make it a pandas categorical."
+    )
 
 
 def _category(name: str, values: list[object]) -> Feature:

@@ -171,8 +171,10 @@ def test_columns_match_by_name():
         (lambda X, y: fit(X.replace(X.ax[3], 1e39), y), "row 3, feature 'ax': 1e\\+39"),
         (
             lambda X, y: fit(X.astype(object).replace(X.ax[3], "n/a"), y),
-            "row 3, feature 'ax': 'n/a' is among numbers",
+            "row 3, feature 'ax': 'n/a' is not a number",
         ),
+        (lambda X, y: fit(X.assign(ax=[*map(str, X.ax[1:]), "err"]), y), "row 299, feature 'ax': 'err'"),
+        (lambda X, y: fit(X.astype(str), y), "most of the column reads as numbers"),
         (lambda X, y: fit(X.assign(t=pd.Timestamp(0)), y), "feature 't' has type datetime"),
         (lambda X, y: fit(X.set_axis([*"abcdea"], axis=1), y), "more than one column is called 'a'"),
         (lambda X, y: fit(X, y, leaves="bernoulli"), "is not a whole number from 0 to 1"),

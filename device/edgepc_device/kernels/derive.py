@@ -18,7 +18,19 @@ from edgepc_device.circuit import TINY
 from edgepc_device.kernels import layout as L
 from edgepc_device.kernels.jit import inline, inner, kernel
 from edgepc_device.kernels.layout import Memory, Pointer, padded
-from edgepc_device.kernels.simd import LANES, add_scaled, at, load_rounded, short_loops, splat, start, store
+from edgepc_device.kernels.simd import (
+    LANES,
+    add_scaled,
+    at,
+    load,
+    load_rounded,
+    log,
+    short_loops,
+    splat,
+    start,
+    store,
+    where,
+)
 
 
 @inline
@@ -53,14 +65,22 @@ def _binomial(m: Memory, block: Pointer, moments: Pointer, strength: float, out:
     short_loops()
     width, plane, combined = block[L.WIDTH], block[L.FAN] * block[L.WIDTH], 0.0
     links, sizes = at(m.ints, block[L.LINKS]), at(m.singles, L.SIZE * m.ints[L.STRIDE])
-    for position in range(block[L.FAN]):
-        trials = sizes[links[position]] - 1.0
-        successes = moments[2 * position + 1] + strength
-        failures = max(moments[2 * position] * trials - moments[2 * position + 1], 0.0) + strength
-        none = trials * math.log(failures / (successes + failures))
-        out[position * width] = math.log(successes / failures)
-        out[plane + position * width] = none
-        combined += none
+    # The logarithms are most of an update's cost, so they are taken a vector at a time.
+    odds = at(m.singles, m.ints[L.SCRATCH_SINGLES] + 2 * m.ints[L.SCRATCH_STRIDE])
+    for first in range(0, block[L.FAN], LANES):
+        count = min(LANES, block[L.FAN] - first)
+        for lane in range(count):
+            own = at(moments, 2 * (first + lane))
+            failures = max(own[0] * (sizes[links[first + lane]] - 1.0) - own[1], 0.0) + strength
+            odds[lane] = min(max((own[1] + strength) / failures, 1e-37), 1e37)
+        ratio, one = load(odds, 0), splat(1)
+        rounded_away = where(one - ratio, ratio - ((one + ratio) - one), splat(0))  # makes it log1p
+        store(odds, 0, log(ratio))
+        store(odds, LANES, log(one + ratio) + rounded_away)
+        for lane in range(count):
+            none = (1.0 - sizes[links[first + lane]]) * odds[LANES + lane]
+            out[(first + lane) * width], out[plane + (first + lane) * width] = odds[lane], none
+            combined += none
     out[2 * plane] = combined
 
 

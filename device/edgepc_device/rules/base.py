@@ -36,7 +36,7 @@ class Rule(ABC):
 
     @abstractmethod
     def learn(self, rows: Floats, labels: Labels) -> None:
-        """Score and learn encoded rows, as if one by one. If one is invalid, raise and learn none."""
+        """Score and learn encoded rows, in order. If one is invalid, raise and learn none."""
 
     def arrays(self) -> Arrays:
         """Copies of what the rule keeps beside the model, for the state."""
