@@ -102,7 +102,9 @@ def _feature(name: str, column: NDArray[Any], declared: list[object], leaves: st
 
 def _is_text(name: str, cells: pd.Series) -> bool:
     """Whether cells are words rather than numbers. Numbers with a stray word among them are neither."""
-    numeric = np.array([isinstance(cell, numbers.Real) and not isinstance(cell, bool) for cell in cells], bool)
+    numeric = np.array(
+        [isinstance(cell, numbers.Real) and not isinstance(cell, bool) for cell in cells], bool
+    )
     if numeric.all():
         return False
     readable = pd.to_numeric(cells.astype(str), errors="coerce").notna().to_numpy()
