@@ -6,7 +6,7 @@ import numpy as np
 from numba import types
 
 from edgepc_device.centroids import routes as R
-from edgepc_device.centroids.routes import first_centroid, gather_scope
+from edgepc_device.centroids.routes import first_centroid, gather_scope, pass_on
 from edgepc_device.kernels import layout as L
 from edgepc_device.kernels.derive import derive_unit
 from edgepc_device.kernels.evaluate import read_row
@@ -96,17 +96,6 @@ def _choose(m: Memory, branch: Pointer, table: Table, block: Pointer, route: Poi
 
 
 @inline
-def _pass_on(m: Memory, block: Pointer, unit: int, edge: int) -> None:
-    links, reached = at(m.ints, block[L.LINKS]), at(m.singles, m.ints[L.FLOWS])
-    edges = block[L.UNIT_STATS] if block[L.KIND] == L.EINSUM else block[L.FAN]
-    for taken in range(max(edge, 0), edges if edge == EVERY_EDGE else edge + 1):
-        if block[L.KIND] == L.EINSUM:
-            reached[links[0] + taken // block[L.RIGHT]] = reached[links[1] + taken % block[L.RIGHT]] = 1
-        else:
-            reached[links[taken] + unit] = 1
-
-
-@inline
 def _count(m: Memory, block: Pointer, unit: int, edge: int, sizes: Pointer, stats: Pointer) -> None:
     """Add a row to a cluster. The unit's weights follow the sizes from now on, whatever training gave."""
     edges = block[L.UNIT_STATS]
@@ -137,7 +126,10 @@ def _descend(m: Memory, branch: Pointer, table: Table, label: int, stats: Pointe
             edge = _choose(m, branch, table, block, route, unit)
             if edge >= 0:
                 _count(m, block, unit, edge, at(table.sizes, route[R.SIZES]), stats)
-            _pass_on(m, block, unit, edge)
+                pass_on(m, block, unit, edge, 1.0)
+            elif edge == EVERY_EDGE:
+                for taken in range(block[L.FAN] if block[L.KIND] == L.PRODUCT else block[L.UNIT_STATS]):
+                    pass_on(m, block, unit, taken, 1.0)
 
 
 _DOUBLES, _CENTROIDS = types.float64[::1], types.Array(types.float32, 1, "C", readonly=True)

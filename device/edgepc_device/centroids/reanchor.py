@@ -10,14 +10,14 @@ from numba import types
 from numpy.typing import NDArray
 
 from edgepc_device.centroids import routes as R
-from edgepc_device.centroids.routes import first_centroid, gather_scope, routes_of
+from edgepc_device.centroids.routes import first_centroid, gather_scope, pass_on, routes_of
 from edgepc_device.circuit import Anchor, Circuit, Floats, Ints, Kind
 from edgepc_device.engine import Engine
 from edgepc_device.kernels import layout as L
 from edgepc_device.kernels.evaluate import evaluate_branch, read_row
 from edgepc_device.kernels.flow import LEAST_FLOW, drop_glitches, edge_shares
 from edgepc_device.kernels.jit import inline, kernel
-from edgepc_device.kernels.layout import Memory, Pointer
+from edgepc_device.kernels.layout import Pointer
 from edgepc_device.kernels.simd import at, start
 from edgepc_device.model import Model
 
@@ -51,16 +51,6 @@ def _tally(
         tally(*engine.buffers, routes, circuit.sizes, point, mass, sums, *chunk)
     total, seen = sums[0], np.subtract(1, sums[1], dtype=np.float32)
     return mass, np.divide(total, seen, out=np.zeros_like(seen), where=seen > 1e-5)
-
-
-@inline
-def _pass_on(m: Memory, block: Pointer, unit: int, edge: int, flow: float) -> None:
-    links, flows = at(m.ints, block[L.LINKS]), at(m.singles, m.ints[L.FLOWS])
-    if block[L.KIND] == L.EINSUM:
-        flows[links[0] + edge // block[L.RIGHT]] += flow
-        flows[links[1] + edge % block[L.RIGHT]] += flow
-    else:
-        flows[links[edge] + unit] += flow
 
 
 @inline
@@ -117,7 +107,7 @@ def tally(
                     mass[route[R.SIZES] + unit] += flow
                 elif block[L.KIND] == L.PRODUCT:
                     for child in range(block[L.FAN]):
-                        _pass_on(m, block, unit, child, flow)
+                        pass_on(m, block, unit, child, flow)
                 else:
                     gather_scope(m, branch, start(routes), route, start(point))
                     shares, first = edge_shares(m, block, unit), route[R.SIZES] + unit * block[L.UNIT_STATS]
@@ -127,7 +117,7 @@ def tally(
                     )
                     for edge in range(block[L.UNIT_STATS]):
                         mass[first + edge] += flow * shares[edge]
-                        _pass_on(m, block, unit, edge, flow * shares[edge])
+                        pass_on(m, block, unit, edge, flow * shares[edge])
                         if sizes[first + edge] > 0:
                             share = flow * shares[edge] / sizes[first + edge]
                             if share > _LEAST_SHARE:

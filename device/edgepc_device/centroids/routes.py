@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from edgepc_device.circuit import Anchor, Circuit, Kind, starts
 from edgepc_device.kernels import layout as L
-from edgepc_device.kernels.jit import inner
+from edgepc_device.kernels.jit import inline, inner
 from edgepc_device.kernels.layout import Memory, Pointer
 from edgepc_device.kernels.simd import at
 
@@ -64,3 +64,14 @@ def first_centroid(block: Pointer, route: Pointer, unit: int, sizes: Pointer) ->
     for edge in range(unit * block[L.UNIT_STATS]):
         before += own[edge] > 0
     return route[CENTROIDS] + before * route[SCOPE_SIZE]
+
+
+@inline
+def pass_on(m: Memory, block: Pointer, unit: int, edge: int, flow: float) -> None:
+    """Add to the flow of the units at the end of one edge. A product has an edge to each child."""
+    links, flows = at(m.ints, block[L.LINKS]), at(m.singles, m.ints[L.FLOWS])
+    if block[L.KIND] == L.EINSUM:
+        flows[links[0] + edge // block[L.RIGHT]] += flow
+        flows[links[1] + edge % block[L.RIGHT]] += flow
+    else:
+        flows[links[edge] + unit] += flow

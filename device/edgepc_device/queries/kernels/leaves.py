@@ -29,7 +29,7 @@ def _condition(m: Memory, block: Pointer, unit: int, missing: int) -> float:
     """
     size, rows, stride = block[L.FAN], padded(block[L.FAN]), m.ints[L.SCRATCH_STRIDE]
     values, absent = at(m.singles, m.ints[L.SCRATCH_SINGLES]), at(m.ints, m.ints[L.SCRATCH_INTS])
-    mean, whitened = _mean(m, block, unit), at(m.doubles, m.ints[L.SCRATCH_DOUBLES])
+    mean, whitened = L.mean_of(m, block, unit), at(m.doubles, m.ints[L.SCRATCH_DOUBLES])
     offset, factor, precision = at(whitened, stride), at(whitened, 2 * stride), at(mean, rows + LANES)
     for position in range(size):
         offset[position] = (float(values[position]) - mean[position]) * values[stride + position]
@@ -56,12 +56,6 @@ def _condition(m: Memory, block: Pointer, unit: int, missing: int) -> float:
 
 
 @inline
-def _mean(m: Memory, block: Pointer, unit: int) -> Pointer:
-    rows = padded(block[L.FAN])
-    return at(m.singles, block[L.PARAMETERS] + padded(block[L.FAN] + 1) + unit * (rows * (rows + 1) + LANES))
-
-
-@inline
 def _chance(logit: float) -> float:
     return 1 / (1 + math.exp(-float(logit)))
 
@@ -82,7 +76,7 @@ def log_peak(m: Memory, block: Pointer, unit: int) -> float:
     if kind == L.MULTIVARIATE:
         distance, dof = _condition(m, block, unit, gather(m, block)), m.doubles[block[L.PRIOR] + 2]
         penalty = (dof + fan) * math.log1p(distance / dof) if dof > 0 else distance
-        return m.singles[block[L.PARAMETERS] + fan] + _mean(m, block, unit)[padded(fan)] - penalty / 2
+        return m.singles[block[L.PARAMETERS] + fan] + L.mean_of(m, block, unit)[padded(fan)] - penalty / 2
     own, result = at(m.singles, block[L.PARAMETERS] + unit), float(m.singles[block[L.UNITS] + unit])
     log_factorial = at(m.doubles, m.ints[L.LOG_FACTORIAL])
     for position in range(fan):
@@ -104,7 +98,7 @@ def log_peak(m: Memory, block: Pointer, unit: int) -> float:
 def _add_multivariate(
     m: Memory, block: Pointer, unit: int, flow: float, planes: int, way: int, rng: Any, tally: Tally
 ) -> None:
-    missing, absent, mean = gather(m, block), at(m.ints, m.ints[L.SCRATCH_INTS]), _mean(m, block, unit)
+    missing, absent, mean = gather(m, block), at(m.ints, m.ints[L.SCRATCH_INTS]), L.mean_of(m, block, unit)
     if not missing:
         return
     distance, dof = _condition(m, block, unit, missing), m.doubles[block[L.PRIOR] + 2]

@@ -16,7 +16,7 @@ from edgepc_device.kernels.flow import edge_shares
 from edgepc_device.kernels.jit import inline, inner, kernel
 from edgepc_device.kernels.layout import Memory, Pointer
 from edgepc_device.kernels.predict import evaluate_row
-from edgepc_device.kernels.simd import at, start
+from edgepc_device.kernels.simd import at, short_loops, start
 from edgepc_device.queries.kernels.leaves import DRAW, MEAN, MODE, Tally, add_leaf, log_peak
 
 LEAST_FLOW = 1e-9  # Less would not show in a mean that comes from float32 parameters.
@@ -62,6 +62,7 @@ def _largest_edge(m: Memory, block: Pointer, unit: int) -> float:
 @inline
 def _maximise(m: Memory, branch: Pointer) -> None:
     """The max-product pass, over the values of an evaluated branch."""
+    m.doubles[L.EVALUATED] = False
     for record in range(branch[L.FIRST_BLOCK], branch[L.END_BLOCK], L.BLOCK_SIZE):
         block = at(m.ints, record)
         for unit in range(block[L.WIDTH]):
@@ -188,6 +189,7 @@ def walk(
 
     `scratch` is zeros, for the tally's values and votes and for a share of each branch in each class.
     """
+    short_loops()
     m = L.memory(ints, singles, doubles)
     features, classes, branches = m.ints[L.FEATURES], m.ints[L.CLASSES], m.ints[L.BRANCH_COUNT]
     tally = Tally(start(scratch), at(start(scratch), features), start(first_vote))
