@@ -12,7 +12,7 @@ INITS = ("random", "leaf", "cluster", "einsum_cluster", "region")
 
 def main() -> None:
     run = Run.from_arguments("initialisers", __doc__)
-    sets = image_sets(run, ["fashion", "svhn"], rows=5000)
+    sets = image_sets(run, ["fashion", "svhn"], rows=2000)
     figure, grid = panels(len(sets), 2)
     table = []
     for pair, (name, (train, test)) in zip(grid, sets.items(), strict=True):

@@ -13,7 +13,7 @@ CLASSES = 10
 def main() -> None:
     run = Run.from_arguments("objectives", __doc__)
     depths = range(1, 6 if run.full else 3)
-    sets = image_sets(run, ["fashion", "svhn"], rows=2000)
+    sets = image_sets(run, ["fashion", "svhn"], rows=1000)
     figure, grid = panels(len(sets), 2)
     table = []
     for pair, (name, (train, test)) in zip(grid, sets.items(), strict=True):
