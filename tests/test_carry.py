@@ -1,6 +1,8 @@
 """Carrying a device's memory over to a new bundle. All data here is simulated."""
 
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -84,7 +86,9 @@ def test_without_the_sent_copy_each_class_still_gets_its_number_of_rows(bundle, 
 def test_a_device_keeps_the_rows_that_the_cap_left_out(bundle, tmp_path):
     mine = teach(bundle, tmp_path / "mine", 400, classes=ALL)
     new = merged(bundle, tmp_path / "new", mine, cap=10)
-    found, own = moments(new, carried(bundle, mine, new)), moments(bundle, mine)
+    state = carried(bundle, mine, new)
+    found, own = moments(new, state), moments(bundle, mine)
+    assert Runtime.load(new, state).status()["updates"] == 400
     for name in ALL:
         assert_close(found[name], own[name])
 
@@ -135,7 +139,9 @@ def test_after_a_retraining_the_old_local_branch_stays(bundle, tmp_path, rule):
     onnx = Runtime.load(exported, backend="onnx").predict_proba(ROWS)
     np.testing.assert_allclose(onnx, Runtime.load(exported).predict_proba(ROWS), atol=1e-3)
     assert "carried" in roles(exported, None)
-    assert "40 rows" in edgepc("merge", new, state, "-o", tmp_path / "fleet").out
+    assert "40 rows" in edgepc("merge", new, state, "-o", fleet := tmp_path / "fleet").out
+    assert "carried" not in roles(fleet, None)
+    assert roles(fleet, carried(new, state, fleet)).count("carried") == 1
 
 
 def test_a_carried_branch_computes_what_it_did(tmp_path):
@@ -197,3 +203,16 @@ def test_refusals_change_nothing(bundle, tmp_path):
         carry_over(bundle, mine, new, target)
     running.folder.unlock()
     assert contents(mine) == before and not target.exists()
+
+
+def test_the_agent_carries_over_with_the_device_package_alone(bundle, tmp_path):
+    mine, new = teach(bundle, tmp_path / "mine", 200, classes=ALL, shift=3.0), retrained(tmp_path / "new", 5)
+    script = (
+        "import sys; absent = 'edgepc edgepc_export torch sklearn scipy pandas onnx'.split();"
+        "sys.modules.update(dict.fromkeys(absent));"
+        "from edgepc_device.agent import main; sys.exit(main())"
+    )
+    arguments = [new, "--state", tmp_path / "next", "--carry-from", bundle, mine]
+    result = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
+    assert result.returncode == 0 and "To roll back" in result.stderr, result.stderr
+    assert accuracy(new, tmp_path / "next") > 0.95

@@ -132,7 +132,7 @@ class _Move:
             arrays = {"given": np.concatenate(self._given), "unforgotten": np.zeros(count)}
         rows = self._class_rows + [0] * (count - len(self._class_rows))
         # The count goes on from what the new bundle has absorbed, even after a rollback.
-        updates = max(self._state.updates, self._after + sum(rows))
+        updates = max(self._state.updates, self._after)
         return replace(
             snapshot, updates=updates, model=model, class_rows=rows, scores=[0.0] * 3, arrays=arrays
         )
