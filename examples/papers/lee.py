@@ -90,7 +90,8 @@ def online_curves(rows: Floats, seeds: int, score: Scorer) -> dict[str, Floats]:
     starts = [learnspn(first, seed) for seed in range(ENSEMBLE)]
     members = [list(classical(start, rest)) for start in starts]
     runs = {
-        rule: [grown(start, rest, rule) for start in starts[:seeds]] for rule in ("grow", "grow_published")
+        rule: [list(grown(start, rest, rule)) for start in starts[:seeds]]
+        for rule in ("grow", "grow_published")
     }
     curves = {
         name: np.mean([[score([circuit]) for circuit in steps] for steps in each], axis=0)
