@@ -50,7 +50,7 @@ def false_alarms(table: WindowTable, folds: list[tuple[Ints, Ints]]) -> list[dic
     models = [(fit(table, train), table.X.iloc[test]) for train, test in folds]
     rows: list[dict[str, object]] = []
     for sensor, prefixes in DEAD.items():
-        dead = {name: np.nan for name in table.X if str(name).startswith(prefixes)}
+        dead = {str(name): np.nan for name in table.X if str(name).startswith(prefixes)}
         rows.append({"dead sensor": sensor})
         for rate in RATES:
             found = np.concatenate([excess(model, X.assign(**dead), rate) for model, X in models])
