@@ -130,6 +130,3 @@ def _category(name: str, values: list[object]) -> Feature:
         )
     flag = all(isinstance(word, bool) for word in words)
     return Feature(name, Family.CATEGORY, categories=(0, 1) if flag else Vocabulary(words).words)
-
-
-from edgepc.scaling import fit_inputs  # noqa: E402, F401

@@ -15,6 +15,7 @@ from edgepc_device.circuit import Kind
 from edgepc_device.engine import Engine
 from edgepc_device.kernels.flow import LEAST_FLOW
 from edgepc_device.learner import MAX_NEW_CLASSES, Learner
+from edgepc_device.rules.spread import next_pooling
 from edgepc_device.surgery import single_class
 from edgepc_export import write_bundle
 
@@ -235,12 +236,31 @@ def test_an_unseen_label_is_usable_after_a_few_rows_and_can_be_reset(bundle):
 
 
 def test_resetting_a_class_leaves_the_others_as_they_were(bundle):
-    (X, y), learners = sensor_table(200, 3, 1), [Learner.open(bundle), Learner.open(bundle)]
-    Runtime(learners[0]).update(X, y)
-    learners[0].reset("gravel")
-    Runtime(learners[1]).update(X[y != "gravel"], y[y != "gravel"])
-    np.testing.assert_allclose(*(learner.rule.circuit.stats for learner in learners), rtol=1e-6)
-    assert learners[0].class_rows == learners[1].class_rows
+    learner = Learner.open(bundle)
+    Runtime(learner).update(*sensor_table(210, 3, 1))
+    before = [single_class(learner.rule.circuit, label).stats for label in range(3)]
+    before[1] = single_class(learner.rule.first_circuit(), 1).stats
+    learner.reset("gravel")
+    np.testing.assert_array_equal(learner.rule.circuit.stats, np.concatenate(before))
+    assert learner.class_rows == [70, 0, 70]
+
+
+def test_a_class_with_no_new_rows_learns_the_direction_of_a_shift_from_the_others(bundle):
+    (X, y), (test, truth) = sensor_table(seed=1), sensor_table(seed=2)
+    offset, learner = np.array([6.0, 0, 0, 0, 0, 0]), Learner.open(bundle)
+    rows = np.ascontiguousarray(test[truth == "paving"] + offset)
+    Runtime(learner).update(X[y != "paving"][:7] + offset, y[y != "paving"][:7])
+    before = learner.rule.engine.log_joint(rows)[:, 2].mean()
+    Runtime(learner).update(X[y != "paving"] + offset, y[y != "paving"])
+    assert learner.rule.engine.log_joint(rows)[:, 2].mean() > before + 2
+
+
+def test_pooling_is_due_at_the_same_rows_wherever_counting_resumes():
+    due = [0]
+    while due[-1] < 40_000:
+        due.append(next_pooling(due[-1]))
+    assert due[1:4] == [8, 10, 13] and due[-1] - due[-2] == 4096
+    assert [next_pooling(row - 1) for row in due[1:]] == due[1:]
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from edgepc_device.circuit import Block, Family, Floats, Inputs, Ints, Kind, Prior
+from edgepc_device.rules.spread import RIDGE_PER_FLOOR
 
 LARGEST_LEAF = 256  # Up to this many real features share one multivariate leaf.
 LARGEST_GROUP = 128  # More are split into groups, so that cost is linear in the width of a table.
@@ -13,7 +14,6 @@ MOST_CORRELATED_ROWS = 4000
 PSEUDO_COUNT = 0.5
 STRENGTH = 20.0  # how many rows the pooled covariance is worth in each component
 DOF = 6.0  # of the Student-t
-FLOOR_SHARE = 0.1  # of the ridge
 EM_STEPS = 4
 _CHUNK = 2**22  # matrix entries inverted at once
 
@@ -54,7 +54,7 @@ def _pooled_variance(moments: Floats) -> Floats:
 
 def gaussian_leaves(values: Floats, features: Ints, components: list[Ints], ridge: float) -> list[Block]:
     moments = np.array([_moments(values[np.ix_(rows, features)]) for rows in components])
-    prior = Prior(STRENGTH, ridge * FLOOR_SHARE, spread=_pooled_variance(moments) + ridge)
+    prior = Prior(STRENGTH, ridge / RIDGE_PER_FLOOR, spread=_pooled_variance(moments) + ridge)
     return [Block(Kind.GAUSSIAN, features, stats[None], prior) for stats in moments]
 
 
@@ -75,7 +75,7 @@ def multivariate_leaves(values: Floats, features: Ints, components: list[Ints], 
         spread = (scatters.sum(axis=0) / freedom if freedom else np.diag(variance)) + ridge * np.eye(size)
         scales = (scatters + STRENGTH * spread) / (counts + STRENGTH)[:, None, None]
     lower = np.tril_indices(size)
-    prior = Prior(STRENGTH, ridge * FLOOR_SHARE, DOF, spread[lower])
+    prior = Prior(STRENGTH, ridge / RIDGE_PER_FLOOR, DOF, spread[lower])
     return [
         Block(Kind.MULTIVARIATE, features, stats[None], prior)
         for stats in np.column_stack([counts, sums, products[:, *lower]])

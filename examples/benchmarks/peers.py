@@ -19,8 +19,12 @@ from edgepc_device.circuit import Floats, Ints
 
 
 class Peer:
+    one_scale = False  # for all features, as pixels want
+
     def fit(self, X: Floats, y: Ints) -> Self:
         self._centre, spread = np.nanmean(X, axis=0), np.nanstd(X, axis=0)
+        if self.one_scale:
+            spread[:] = np.sqrt(np.mean(spread**2))
         self._scale, self._classes = np.where(spread > 0, spread, 1), int(y.max()) + 1
         self._start(self._standard(X), y)
         return self
@@ -78,8 +82,8 @@ class StreamingLDA(Peer):
 class Neighbours(Peer):
     """Keeps every row. Distances skip the query's missing values, and votes are weighted by nearness."""
 
-    def __init__(self, k: int = 5) -> None:
-        self._k = k
+    def __init__(self, k: int = 5, one_scale: bool = False) -> None:
+        self._k, self.one_scale = k, one_scale
 
     def _start(self, X: Floats, y: Ints) -> None:
         self._rows, self._labels = X, y
@@ -128,8 +132,8 @@ class NaiveBayes(Peer):
 class Network(Peer):
     """A multilayer perceptron, trained by Adam and then fine-tuned by one step of SGD for each row."""
 
-    def __init__(self, rate: float = 1e-2) -> None:
-        self._rate = rate
+    def __init__(self, rate: float = 1e-2, one_scale: bool = False) -> None:
+        self._rate, self.one_scale = rate, one_scale
 
     def _start(self, X: Floats, y: Ints) -> None:
         with warnings.catch_warnings(action="ignore"):

@@ -9,6 +9,7 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 from typing import Any, Self
 
@@ -44,12 +45,15 @@ class Edgepc:
 METHODS: dict[str, list[Callable[[], Any]]] = {
     "edgepc": [Edgepc],
     "streaming LDA": [partial(peers.StreamingLDA, shrinkage) for shrinkage in (1e-4, 1e-2, 0.1, 0.5)],
-    "nearest neighbours": [partial(peers.Neighbours, k) for k in (1, 3, 5, 15)],
+    "nearest neighbours": [
+        partial(peers.Neighbours, *given) for given in product((1, 3, 5, 15), (False, True))
+    ],
     "naive Bayes": [partial(peers.NaiveBayes, smoothing) for smoothing in (1e-4, 1e-2, 0.3)],
-    "MLP with SGD": [partial(peers.Network, rate) for rate in (1e-4, 1e-3, 1e-2)],
+    "MLP with SGD": [partial(peers.Network, *given) for given in product((1e-4, 1e-3, 1e-2), (False, True))],
     "River ARF": [partial(peers.AdaptiveForest, detect_drift) for detect_drift in (True, False)],
     "refitted forest": [peers.RefittedForest],
 }
+SLOW = ("River ARF", "refitted forest")  # These are tuned on the first episode only.
 SOFTENINGS = [
     (power, floor) for power in np.geomspace(1 / 32, 4, 15) for floor in np.geomspace(1e-12, 0.1, 23)
 ]
@@ -67,19 +71,22 @@ def soften(proba: Floats, power: float, floor: float) -> Floats:
 
 
 def tune(
-    candidates: list[Callable[[], Any]], episode: Episode
+    candidates: list[Callable[[], Any]], episodes: list[Episode]
 ) -> tuple[Callable[[], Any], tuple[float, float]]:
-    """A peer's setting and calibration, from a third of a stream. Stretches of one label stay together."""
-    X, y = episode.stream
-    held = np.cumsum(np.diff(y, prepend=y[0]) != 0) % 3 == 2
-    answers = [
-        adapted(make().fit(*episode.train), (X[~held], y[~held])).predict_proba(X[held])
-        for make in candidates
-    ]
-    best = int(np.argmax([metrics.accuracy(y[held], proba) for proba in answers]))
-    return candidates[best], min(
-        SOFTENINGS, key=lambda pair: metrics.log_loss(y[held], soften(answers[best], *pair))
-    )
+    """A peer's setting and calibration, from a third of each stream. Stretches of one label stay together."""
+    answers, labels = defaultdict(list), []
+    for episode in episodes:
+        X, y = episode.stream
+        held = np.cumsum(np.diff(y, prepend=y[0]) != 0) % 3 == 2
+        labels.append(y[held])
+        for make in candidates:
+            answers[make].append(
+                adapted(make().fit(*episode.train), (X[~held], y[~held])).predict_proba(X[held])
+            )
+    truth = np.concatenate(labels)
+    best = max(candidates, key=lambda make: metrics.accuracy(truth, np.vstack(answers[make])))
+    proba = np.vstack(answers[best])
+    return best, min(SOFTENINGS, key=lambda pair: metrics.log_loss(truth, soften(proba, *pair)))
 
 
 def score(model: Any, episode: Episode, softening: tuple[float, float], seed: int) -> dict[str, float]:
@@ -112,7 +119,8 @@ def score(model: Any, episode: Episode, softening: tuple[float, float], seed: in
 
 
 def run(method: str, episodes: list[Episode]) -> dict[str, float]:
-    make, softening = (Edgepc, (1.0, 0.0)) if method == "edgepc" else tune(METHODS[method], episodes[0])
+    tuning = episodes[:1] if method in SLOW else episodes
+    make, softening = (Edgepc, (1.0, 0.0)) if method == "edgepc" else tune(METHODS[method], tuning)
     scores = defaultdict(list)
     for seed, episode in enumerate(episodes):
         for name, value in score(make().fit(*episode.train), episode, softening, seed).items():

@@ -9,6 +9,7 @@ import numpy as np
 from edgepc_device.circuit import Circuit, Floats
 from edgepc_device.model import Branch, Model, Role
 from edgepc_device.rules.base import Labels, Rule
+from edgepc_device.rules.spread import next_pooling, with_pooled_spread
 from edgepc_device.storage.files import Arrays
 from edgepc_device.surgery import assemble, parts, scaled_down
 from edgepc_device.validation import require
@@ -32,6 +33,8 @@ class Flow(Rule):
         # The statistics that the local branch was given. It has learned the difference.
         self.given: Floats = saved[1]["given"] if saved else np.zeros(0)
         self._unforgotten: Floats = saved[1]["unforgotten"].astype(np.float64) if saved else np.zeros(0)
+        self._learned = int(saved[1]["learned"].sum()) if saved else 0
+        self._pooling_due = next_pooling(self._learned)
         if saved:
             fits = (
                 self.given.shape == self.circuit.stats.shape
@@ -40,20 +43,37 @@ class Flow(Rule):
             require(fits and np.isfinite(self.given).all(), "the rule's arrays do not fit the local branch")
 
     def learn(self, rows: Floats, labels: Labels) -> None:
-        if self._half_life is None:
+        if self._half_life is None and self._learned + len(rows) < self._pooling_due:
             self.engine.learn(rows, labels)
+            self._learned += len(rows)
             return
         if len(rows) > 1:
             self.bundle.schema.check(rows)
-        for index, label in enumerate(labels.tolist()):
-            self.engine.learn(rows[index : index + 1], labels[index : index + 1])
-            self._unforgotten[label] += 1
-            if self._unforgotten[label] * FORGETTING_STEPS >= self._half_life:
-                self._forget(label, 0.5 ** (self._unforgotten[label] / self._half_life))
+        first = 0
+        while first < len(rows):
+            end = first + 1 if self._half_life else min(first + self._pooling_due - self._learned, len(rows))
+            self.engine.learn(rows[first:end], labels[first:end])
+            self._learned += end - first
+            if self._half_life:
+                self._age(labels[first], self._half_life)
+            if self._learned == self._pooling_due:
+                self._pooling_due = next_pooling(self._learned)
+                self.pool_spread()
+            first = end
 
-    def _forget(self, label: int, kept: float) -> None:
+    def pool_spread(self) -> None:
+        """Share the learned scatter between the classes. A class that a merge added was given nothing."""
+        given = np.pad(self.given, (0, len(self.circuit.stats) - len(self.given)))
+        pooled = with_pooled_spread(self.circuit, given, self.bundle.branches[-1].circuit)
+        if pooled is not self.circuit:
+            self.install(pooled)
+
+    def _age(self, label: int, half_life: float) -> None:
         """Time runs per class, in its own rows, so a class that is not met for a while is not lost."""
-        circuit = self.circuit
+        self._unforgotten[label] += 1
+        if self._unforgotten[label] * FORGETTING_STEPS < half_life:
+            return
+        circuit, kept = self.circuit, 0.5 ** (self._unforgotten[label] / half_life)
         blocks = circuit.below(circuit.roots[label])
         for block in blocks:
             span = slice(*circuit.stat_start[block : block + 2])
@@ -62,7 +82,11 @@ class Flow(Rule):
         self._unforgotten[label] = 0
 
     def arrays(self) -> Arrays:
-        return {"given": self.given, "unforgotten": self._unforgotten.copy()}
+        return {
+            "given": self.given,
+            "unforgotten": self._unforgotten.copy(),
+            "learned": np.array([self._learned]),
+        }
 
     def first_circuit(self) -> Circuit:
         # Assembled, so that adding or resetting a class leaves the other statistics where they are.
@@ -91,3 +115,4 @@ class Flow(Rule):
         given = self.without_learning(replace(self.circuit, stats=self.given), label).stats
         super().reset_class(label)
         self.given, self._unforgotten = given, np.zeros(len(self.circuit.roots))
+        self.pool_spread()
