@@ -9,7 +9,7 @@ import numpy as np
 from edgepc_device.circuit import Circuit, Floats
 from edgepc_device.model import Branch, Model, Role
 from edgepc_device.rules.base import Labels, Rule
-from edgepc_device.rules.spread import next_pooling, with_pooled_spread
+from edgepc_device.rules.spread import next_pooling, pooled_spreads, spreads_of, with_spreads
 from edgepc_device.storage.files import Arrays
 from edgepc_device.surgery import assemble, parts, scaled_down
 from edgepc_device.validation import require
@@ -58,15 +58,12 @@ class Flow(Rule):
                 self._age(labels[first], self._half_life)
             if self._learned == self._pooling_due:
                 self._pooling_due = next_pooling(self._learned)
-                self.pool_spread()
+                self._pool_spread()
             first = end
 
-    def pool_spread(self) -> None:
-        """Share the learned scatter between the classes. A class that a merge added was given nothing."""
-        given = np.pad(self.given, (0, len(self.circuit.stats) - len(self.given)))
-        pooled = with_pooled_spread(self.circuit, given, self.bundle.branches[-1].circuit)
-        if pooled is not self.circuit:
-            self.install(pooled)
+    def _pool_spread(self) -> None:
+        if spreads := pooled_spreads(self.circuit, self.given, spreads_of(self.bundle.branches[-1].circuit)):
+            self.install(with_spreads(self.circuit, spreads))
 
     def _age(self, label: int, half_life: float) -> None:
         """Time runs per class, in its own rows, so a class that is not met for a while is not lost."""
@@ -115,4 +112,4 @@ class Flow(Rule):
         given = self.without_learning(replace(self.circuit, stats=self.given), label).stats
         super().reset_class(label)
         self.given, self._unforgotten = given, np.zeros(len(self.circuit.roots))
-        self.pool_spread()
+        self._pool_spread()

@@ -20,6 +20,8 @@ MOST_ROWS = 200.0  # that one unit counts for, so that a parked robot does not n
 MOST_WORK = 2**27
 FIRST_POOLING, LONGEST_INTERVAL = 8, 4096  # rows
 
+Spreads = dict[tuple[int, ...], Floats]  # by the features of the leaves
+
 
 def _leaves_by_scope(circuit: Circuit) -> dict[tuple[int, ...], list[int]]:
     leaves = defaultdict(list)
@@ -42,26 +44,42 @@ def next_pooling(learned: int) -> int:
     return due if due > learned else learned + LONGEST_INTERVAL - (learned - due) % LONGEST_INTERVAL
 
 
-def with_pooled_spread(local: Circuit, given: Floats, bundle: Circuit) -> Circuit:
-    """The local circuit with new priors, or itself if there is nothing to pool.
+def spreads_of(circuit: Circuit) -> Spreads:
+    """The prior spread of each scope whose multivariate leaves have just one."""
+    found = {}
+    for scope, leaves in _leaves_by_scope(circuit).items():
+        if len(start := np.unique(circuit.prior_start[leaves])) == 1:
+            found[scope] = circuit.priors[start[0] + 3 : start[0] + circuit.prior_size[leaves[0]]]
+    return found
 
-    `given` holds the statistics that it started from, and `bundle` the spreads.
-    """
-    joint = local.kind == Kind.MULTIVARIATE
-    if not joint.any() or local.fan[joint].astype(float) ** 3 @ local.width[joint] > MOST_WORK:
-        return local
-    priors, originals = local.priors.copy(), _leaves_by_scope(bundle)
+
+def with_spreads(circuit: Circuit, spreads: Spreads) -> Circuit:
+    priors, leaves = circuit.priors.copy(), _leaves_by_scope(circuit)
+    for scope, spread in spreads.items():
+        for start in np.unique(circuit.prior_start[leaves[scope]]):
+            priors[start + 3 : start + 3 + len(spread)] = spread
+    return replace(circuit, priors=priors)
+
+
+def pooled_spreads(local: Circuit, given: Floats, originals: Spreads) -> Spreads:
+    """The bundle's spreads, with the scatter that the local circuit has learned beyond `given`."""
+    joint, found = local.kind == Kind.MULTIVARIATE, Spreads()
+    if local.fan[joint].astype(float) ** 3 @ local.width[joint] > MOST_WORK:
+        return found
     for scope, leaves in _leaves_by_scope(local).items():
-        if len(leaves) < 2 or len(first := np.unique(bundle.prior_start[originals[scope]])) != 1:
+        if len(leaves) < 2 or scope not in originals:
             continue
-        size, entries = len(scope), len(scope) * (len(scope) + 1) // 2
         places = np.concatenate([np.arange(*local.stat_start[leaf : leaf + 2]) for leaf in leaves])
-        now, before = (stats[places].reshape(-1, 1 + size + entries) for stats in (local.stats, given))
-        rows = np.maximum(now[:, 0] - before[:, 0], 0)
+        now, before = (
+            stats[places].reshape(-1, local.unit_stats[leaves[0]]) for stats in (local.stats, given)
+        )
+        rows, size = np.maximum(now[:, 0] - before[:, 0], 0), len(scope)
         shares = MOST_ROWS / np.maximum(rows, MOST_ROWS)
-        floor, original = bundle.priors[first[0] + 1], bundle.priors[first[0] + 3 :][:entries]
-        ridge = RIDGE_PER_FLOOR * floor * np.equal(*np.tril_indices(size))
+        ridge = (
+            RIDGE_PER_FLOOR
+            * local.priors[local.prior_start[leaves[0]] + 1]
+            * np.equal(*np.tril_indices(size))
+        )
         learned = shares @ (_scatter(now, size) - _scatter(before, size)) + (shares @ rows) * ridge
-        for start in np.unique(local.prior_start[leaves]):
-            priors[start + 3 :][:entries] = (BUNDLE_ROWS * original + learned) / (BUNDLE_ROWS + shares @ rows)
-    return local if np.array_equal(priors, local.priors) else replace(local, priors=priors)
+        found[scope] = (BUNDLE_ROWS * originals[scope] + learned) / (BUNDLE_ROWS + shares @ rows)
+    return found
