@@ -52,7 +52,7 @@ class Settings:
         None, int, "mixture: the most components of a class; rat: the units of a block", least=1
     )
     epochs: int | None = _setting(
-        None, int, "rat: the most passes over the rows; 0 initialises only", least=0
+        None, int, "rat, learnspn: the most passes over the rows; 0 initialises only", least=0
     )
     batch_size: int | None = _setting(None, int, "rat: the rows in one step", least=1)
     learning_rate: float | None = _setting(None, float, "rat: the step of gradient descent", least=0, most=10)
