@@ -124,7 +124,10 @@ def test_the_process_outlives_its_broker_and_leaves_a_will(bundle, broker, tmp_p
             broker.stop()
             peer = peers.enter_context(closing(Peer(broker.start())))
             peer.expect("online")
-            assert "proba" in peer.ask(message)
+            reply = peer.ask(message)
+            while reply["id"] != message["id"]:  # What the dead broker never acknowledged comes again.
+                reply = peer.reply()
+            assert "proba" in reply
         assert peer.ask(SAVE)["updates"] == 2
         agent.kill()
         peer.expect("offline")
