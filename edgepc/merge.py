@@ -16,6 +16,7 @@ from edgepc.progress import progress
 from edgepc_device.circuit import Floats
 from edgepc_device.model import MAX_CLASSES, Model
 from edgepc_device.pooling import LEDGER, adds_up, class_names, ledger_entry, started
+from edgepc_device.rules.spread import spreads_of, with_spreads
 from edgepc_device.storage.bundle import Bundle
 from edgepc_device.storage.files import interpreting
 from edgepc_device.storage.state import State, StateFolder
@@ -70,6 +71,7 @@ def merge(bundle: Bundle, folders: Sequence[Path], cap: int | None = None) -> Me
     pool = Sums(learner.rule.circuit) if adds_up(rule) else Mixture(model, learner.rule.circuit, devices)
     absorbed, ledger = dict(model.absorbed), dict(model.notes.get(LEDGER, {}))
     offered, counted, trust = np.zeros(len(names)), np.zeros(len(names)), 0.0
+    spreads, mass = spreads_of(learner.rule.circuit), 0.0
     for snapshot, state in _read_again(bundle, snapshots):
         rows = np.array(state.class_rows, np.float64)
         labels = np.zeros(len(rows), np.intp)
@@ -78,12 +80,16 @@ def merge(bundle: Bundle, folders: Sequence[Path], cap: int | None = None) -> Me
             taken = rows * pool.add(state, labels, _shares(rows, cap))
         np.add.at(offered, labels, rows)
         np.add.at(counted, labels, taken)
+        mass += taken.sum()
+        for scope, spread in spreads_of(state.model.branches[-1].circuit).items():
+            if rule == "flow" and scope in spreads and taken.any():  # a running mean over the rows
+                spreads[scope] = spreads[scope] + (spread - spreads[scope]) * taken.sum() / mass
         trust += state.model.trust * taken.sum()
         total = Counter(ledger_entry(model, state.device)["rows"])
         total.update({spelling(names[labels[i]]): round(float(taken[i]), 3) for i in np.flatnonzero(rows)})
         absorbed[state.device] = state.updates
         ledger[state.device] = {"updates": state.updates, "rows": dict(total)}
-    learner.rule.install(pool.circuit(), classes)
+    learner.rule.install(with_spreads(pool.circuit(), spreads) if rule == "flow" else pool.circuit(), classes)
     merged = replace(learner.adapted(), absorbed=absorbed, notes={**model.notes, LEDGER: ledger})
     if merged.local:
         merged = replace(merged, trust=min(trust / float(counted.sum()), 1.0))

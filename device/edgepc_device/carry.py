@@ -129,7 +129,11 @@ class _Move:
             model = replace(model, trust=self._state.model.trust)
         arrays, count = snapshot.arrays, len(model.class_prior)
         if self.rule == "flow":
-            arrays = {"given": np.concatenate(self._given), "unforgotten": np.zeros(count)}
+            arrays = {
+                "given": np.concatenate(self._given),
+                "unforgotten": np.zeros(count),
+                "learned": np.zeros(1),
+            }
         rows = self._class_rows + [0] * (count - len(self._class_rows))
         # The count goes on from what the new bundle has absorbed, even after a rollback.
         updates = max(self._state.updates, self._after)
