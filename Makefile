@@ -24,7 +24,7 @@ lint: install
 	$(BIN)/mypy
 
 # docs/benchmarks.md says what the folder DATA must hold.
-DATA ?= ../shared/data
+DATA ?= data
 bench: install
 	$(INSTALL) '.[bench]'
 	$(BIN)/python -m examples.benchmarks.speed --data $(DATA)

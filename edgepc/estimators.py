@@ -23,6 +23,7 @@ from edgepc_device.learner import Learner
 from edgepc_device.model import Model
 from edgepc_device.queries import Queries
 from edgepc_device.runtime import Runtime
+from edgepc_device.schema import as_matrix
 from edgepc_device.vocabulary import Vocabulary
 from edgepc_export import write_bundle
 
@@ -44,11 +45,11 @@ def _fit_structure(data: TrainingSet, settings: Settings) -> Fit:
 
 def _table(X: Any) -> Any:
     """X, if it is a data frame or lists, whose cells the schema checks. Otherwise a checked array."""
-    if hasattr(X, "columns") or (isinstance(X, list) and len(X)):
+    if hasattr(X, "columns") or (isinstance(X, list | tuple) and len(X)):
         return X
     if issparse(X):
         raise ValueError("sparse input is not supported: call X.toarray()")
-    return check_array(X, dtype=None, ensure_all_finite=False)
+    return check_array(as_matrix(X) if np.ma.isMaskedArray(X) else X, dtype=None, ensure_all_finite=False)
 
 
 class _Circuit(Queries, BaseEstimator, Settings):

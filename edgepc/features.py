@@ -28,9 +28,9 @@ def distinct_words(values: Iterable[object]) -> tuple[Word, ...]:
 
 def encode_labels(y: NDArray[Any]) -> tuple[Vocabulary, Ints]:
     """The classes, and each row's index among them."""
-    if y.dtype.kind == "f" and (y > np.floor(y)).any():
-        raise ValueError("Unknown label type: continuous. Labels are text or whole numbers.")
     codes, distinct = pd.factorize(y)
+    if any(isinstance(label, float | np.floating) and label > np.floor(label) for label in distinct):
+        raise ValueError("Unknown label type: continuous. Labels are text or whole numbers.")
     blank = [code for code, label in enumerate(distinct) if not str(label).strip()]
     if (unlabelled := np.isin(codes, [-1, *blank])).any():
         raise ValueError(f"y has no label (it is NaN or empty) in row {unlabelled.argmax()}: drop such rows")

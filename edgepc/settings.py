@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import numbers
 from dataclasses import dataclass, field, fields
 from pathlib import PurePath
@@ -15,6 +16,24 @@ _ACCEPTED: dict[type, Any] = {
     bool: (bool, np.bool_),
     str: (str, PurePath),
 }
+_RAT_ONLY = {
+    "init",
+    "objective",
+    "per_class",
+    "depth",
+    "repetitions",
+    "batch_size",
+    "learning_rate",
+    "checkpoint",
+}
+_UNUSED = {
+    "auto": {*_RAT_ONLY, "epochs"},
+    "mixture": {*_RAT_ONLY, "epochs"},
+    "learnspn": {*_RAT_ONLY, "units"},
+    "rat": set(),
+}
+
+_log = logging.getLogger(__name__)
 
 
 def _setting(
@@ -79,5 +98,9 @@ class Settings:
                 raise ValueError(f"{setting.name} must be of type {rule['type'].__name__}, not {value!r}")
             if rule["least"] is not None and not value >= rule["least"]:
                 raise ValueError(f"{setting.name} must be at least {rule['least']}, not {value!r}")
+            if value != setting.default and setting.name in _UNUSED[self.structure]:
+                _log.warning(
+                    '%s is ignored: it needs structure "rat", not "%s"', setting.name, self.structure
+                )
             if rule["most"] is not None and not value <= rule["most"]:
                 raise ValueError(f"{setting.name} must be at most {rule['most']}, not {value!r}")

@@ -212,3 +212,44 @@ def test_validation_never_splits_a_group_or_empties_a_class():
     for held in folds:
         assert not set(groups[held]) & set(groups[~held]) and np.bincount(labels[held]).tolist() == [10, 10]
     np.testing.assert_array_equal(sum(folds), labels < 2)
+
+
+def test_labels_come_back_as_training_spelt_them():
+    X, y = sensor_table(classes=[" grass", "pave\u0301", "gravel "])
+    model = fit(X, y).partial_fit(X[:2], ["grass", " moss"])
+    assert model.classes_.tolist() == [" grass", "gravel ", "pave\u0301", "moss"] and model.score(X, y) > 0.9
+
+
+def test_true_and_its_other_spellings_are_one_class():
+    X, y = sensor_table(classes=[False, True])
+    assert fit(X, y).partial_fit(X[:4], ["1", 1, "true", "0"]).classes_.tolist() == [False, True]
+
+
+def test_a_matrix_of_numbers_holds_text_categories_as_indices_and_others_as_values():
+    X, y = mixed_table()
+    X["code"] = pd.Categorical(np.where(y, "1", "2"))
+    model, soil = fit(X, y), X.soil.map({"clay": 0, "loam": 1, "sand": 2})
+    matrix = X.assign(soil=soil, code=X.code.astype(int), gear=X.gear.astype(int)).astype(float).to_numpy()
+    np.testing.assert_array_equal(model.score_samples(matrix), model.score_samples(X))
+
+
+def test_other_containers_give_the_same_answers():
+    X, y = sensor_table()
+    model, holes = fit(X.to_numpy(), y), X.mask(np.eye(300, 6, dtype=bool)).to_numpy()
+    masked = np.ma.masked_equal(np.nan_to_num(holes, nan=-999), -999)
+    reversed_frame = pd.DataFrame(holes, columns=[f"x{index}" for index in range(6)]).iloc[:, ::-1]
+    for rows in (masked, tuple(map(tuple, holes)), reversed_frame):
+        np.testing.assert_array_equal(model.score_samples(rows), model.score_samples(holes))
+
+
+def test_continuous_labels_are_refused_in_any_container():
+    X, y = sensor_table()
+    with pytest.raises(ValueError, match="continuous"):
+        fit(X, X.ax.tolist())
+    with pytest.raises(ValueError, match="neither text nor a whole number"):
+        fit(X, y).partial_fit(X[:2], [0.5, 0.7])
+
+
+def test_a_setting_of_another_structure_is_reported(caplog):
+    fit(*sensor_table(30), objective="cross_entropy")
+    assert 'objective is ignored: it needs structure "rat"' in caplog.text

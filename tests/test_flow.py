@@ -358,3 +358,20 @@ def test_predicting_a_row_first_does_not_change_how_it_is_learned(bundle):
         for runtime in (plain, busy, plain, busy):
             runtime.update(row, [label])
     np.testing.assert_array_equal(busy.predict_proba(rows), plain.predict_proba(rows))
+
+
+def test_an_outage_of_the_only_telling_sensor_does_not_undo_adaptation():
+    rng = np.random.default_rng(0)
+
+    def rows(count, shift):
+        y = rng.integers(2, size=count)
+        return rng.normal(size=(count, 3)) + np.outer(3 * y + shift, [1, 0, 0]), y
+
+    model, test = (
+        CircuitClassifier(random_state=0).fit(*rows(400, 0)).partial_fit(*rows(400, 9)),
+        rows(2000, 9),
+    )
+    X, y = rows(100_000, 9)
+    X[:, 0] = np.nan
+    before = model.score(*test)
+    assert before > 0.9 and model.partial_fit(X, y).score(*test) > before - 0.02

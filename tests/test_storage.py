@@ -4,6 +4,7 @@ import errno
 import os
 import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -232,3 +233,25 @@ def test_two_writers_cannot_overwrite_each_other(bundle, tmp_path):
         with pytest.raises(ValueError, match="in use by another process"):
             attempt()
     assert updates(bundle, tmp_path) == agent.updates == 7
+
+
+def test_a_state_stays_where_it_was_opened(bundle, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    runtime = Runtime.load(bundle, "state")
+    runtime.update(*sensor_table(4))
+    (tmp_path / "elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    runtime.save()
+    assert updates(bundle, tmp_path / "state") == 4
+
+
+def test_a_generation_on_a_bad_sector_falls_back(bundle, tmp_path, monkeypatch):
+    newest, read = saved_state(bundle, tmp_path, 2)[-1], Path.read_bytes
+
+    def failing(path):
+        if path == newest:
+            raise OSError(errno.EIO, "Input/output error")
+        return read(path)
+
+    monkeypatch.setattr(Path, "read_bytes", failing)
+    assert updates(bundle, tmp_path) == 10

@@ -83,7 +83,7 @@ class Learner:
                 learner = cls(opened.model, rule or (saved.rule if saved else "flow"), saved, **options)
             except ValueError as error:
                 raise ValueError(f"cannot go on with {state}: {error}") if saved else error from None
-        except ValueError:
+        except BaseException:
             if folder:
                 folder.unlock()
             raise
@@ -152,6 +152,8 @@ class Learner:
     def _with_class(self, classes: Vocabulary, value: object, row: int) -> Vocabulary:
         if is_missing(value) or not str(value).strip():
             raise ValueError(f"row {row} has no label")
+        if isinstance(value, float | np.floating) and not float(value).is_integer():
+            raise ValueError(f"the label {value} in row {row} is neither text nor a whole number")
         if len(str(value)) > MAX_LABEL_LENGTH:
             raise ValueError(f"the label {value!r:.60} is longer than {MAX_LABEL_LENGTH} characters")
         limit = min(len(self.rule.bundle.classes) + MAX_NEW_CLASSES, MAX_CLASSES)

@@ -44,8 +44,7 @@ class Feature:
     @cached_property
     def takes_indices(self) -> bool:
         """Whether a matrix of numbers holds this feature as it is encoded."""
-        text = all(isinstance(word, str) for word in self.categories)
-        return text or self.categories == tuple(range(self.size))
+        return self.vocabulary.is_text or self.categories == tuple(range(self.size))
 
     def encode(self, value: object) -> float:
         if is_missing(value):
@@ -80,6 +79,8 @@ class Feature:
 
 def as_matrix(X: Any) -> NDArray[Any]:
     """Rows as a 2-D array. Lists become objects, so that a `True` or a word among numbers is noticed."""
+    if isinstance(X, np.ma.MaskedArray):
+        X = X.astype(np.float64).filled(np.nan)
     matrix = np.array(X, dtype=object) if isinstance(X, list | tuple) else np.asarray(X)
     if matrix.ndim != 2:
         raise ValueError(
@@ -113,19 +114,20 @@ class Schema:
             return _contiguous(X)
         if type(X) is list and self._all_numeric and all(map(self._is_plain, X)) and X:
             return np.array(X, np.float64)
-        if hasattr(X, "columns") and self.named:
+        if hasattr(X, "columns") and (self.named or set(X.columns) == set(self._in_order)):
             names = list(X.columns)
             columns = [np.asarray(X[names[index]]) for index in self.match(names)]
+            as_indices = False
         else:
             matrix = as_matrix(X)
             if matrix.shape[1] != len(self):
                 raise ValueError(f"X has {matrix.shape[1]} features, but the model has {len(self)}")
             if matrix.dtype.kind in "fiu" and self.takes_indices:
                 return np.ascontiguousarray(matrix, dtype=np.float64)
-            columns = list(matrix.T)
+            columns, as_indices = list(matrix.T), matrix.dtype.kind in "fiu"
         rows = np.empty((len(columns[0]), len(self)))
         for index, (feature, column) in enumerate(zip(self.features, columns, strict=True)):
-            rows[:, index] = feature.encode_column(column)
+            rows[:, index] = column if as_indices and feature.takes_indices else feature.encode_column(column)
         return rows
 
     def _is_plain(self, row: object) -> bool:

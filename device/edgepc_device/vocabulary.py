@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 Word = str | int | float | bool
 
 _WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9][0-9]{0,17}))(?:\.0+)?")
+_TRUTHS = {"0": 0, "1": 1, "false": 0, "true": 1}  # Python takes False for 0 and True for 1.
 
 
 def is_missing(value: object) -> bool:
@@ -28,16 +29,19 @@ def as_word(value: object) -> Word:
     """A label or category as a plain Python value that JSON can hold."""
     if isinstance(value, np.generic):
         value = value.item()
-    if isinstance(value, str):
-        return unicodedata.normalize("NFC", value.strip())
-    if isinstance(value, int) or (isinstance(value, float) and np.isfinite(value)):
+    if isinstance(value, str | int) or (isinstance(value, float) and np.isfinite(value)):
         return value
     raise ValueError(f"{value!r:.60} is neither text nor a finite number")
 
 
+def tidy(value: object) -> str:
+    """A word as text, without outer spaces, and with its accents composed."""
+    return unicodedata.normalize("NFC", str(as_word(value)).strip())
+
+
 def spelling(value: object) -> str:
-    """The text that identifies a word, so that 1, "1" and 1.0 are one."""
-    text = str(as_word(value))
+    """The text that identifies a word, so that 1, " 1" and 1.0 are one."""
+    text = tidy(value)
     whole = _WHOLE_NUMBER.fullmatch(text)
     return whole[1] if whole else text
 
@@ -78,11 +82,18 @@ class Vocabulary:
         text = spelling(value)
         if text in self._spelt:
             return self._spelt[text]
+        if (truth := _TRUTHS.get(text.casefold())) is not None and truth in self._equal:
+            return self._equal[truth]
         matches = self._folded.get(text.casefold(), [])
         if len(matches) > 1:
             options = " or ".join(repr(self.words[index]) for index in matches)
             raise ValueError(f"{text!r} could be {options}: write it in the same letter case")
         return matches[0] if matches else None
+
+    @cached_property
+    def is_text(self) -> bool:
+        """Whether no word is a number, or reads as a whole one."""
+        return all(isinstance(w, str) and not _WHOLE_NUMBER.fullmatch(spelling(w)) for w in self.words)
 
     def find_exactly(self, values: list[Any]) -> list[int] | None:
         """The quick way to `find` many words: None unless each one is written as it is listed."""
@@ -95,7 +106,7 @@ class Vocabulary:
         """This vocabulary and one more word, in the type of the others where it can have that type."""
         text = spelling(value)
         word = as_word(value)
-        if isinstance(self.words[0], str):
+        if isinstance(self.words[0], str) or (isinstance(word, str) and not _WHOLE_NUMBER.fullmatch(text)):
             word = text
         elif _WHOLE_NUMBER.fullmatch(text):
             word = float(text) if isinstance(self.words[0], float) else int(text)

@@ -28,10 +28,14 @@ MARGIN, RELATIVE_MARGIN = 0.02, 0.1
 def fit_mixture(data: TrainingSet, settings: Settings) -> Fit:
     rng = np.random.default_rng(settings.random_state)
     joint, components = settings.leaves != "gaussian", settings.units or COMPONENTS
-    recipes = [Recipe(joint, components, pixels=False, ridge=0.003)]
+    recipes = [Recipe(joint, components, "fitted", ridge=0.003)]
     if any(feature.family == Family.REAL for feature in data.schema.features):
+        if (
+            data.groups is not None
+        ):  # Whole runs can be held out, which shows whether fitted warps carry over.
+            recipes.insert(0, Recipe(joint, components, "plain", ridge=0.003))
         # A density has no use for blur, but may do better unwarped.
-        recipes += [Recipe(joint, components, pixels=True, ridge=0.2 if data.labels.any() else 0.003)]
+        recipes += [Recipe(joint, components, "none", ridge=0.2 if data.labels.any() else 0.003)]
     splits, seed = _splits(data, rng), rng.integers(2**32)
     chosen, trials, to_beat = recipes[0], list[Trial](), np.inf
     for recipe in progress(recipes if splits else [], "choosing settings"):

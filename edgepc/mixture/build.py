@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from sklearn.cluster import KMeans
@@ -23,13 +24,15 @@ MOST_CLUSTERED = 5000  # k-means places a class's centroids from a sample of thi
 class Recipe:
     joint: bool  # whether real features share multivariate leaves
     components: int  # the most that a class may have
-    pixels: bool  # one scale for all features and no warp, instead of a fitted warp for each
+    # "plain": each feature standardised, then asinh. "fitted": see `fit_warps`. "none": one scale for all.
+    warp: Literal["plain", "fitted", "none"]
     ridge: float  # added to the pooled covariance's diagonal
 
 
 def build_mixture(data: TrainingSet, recipe: Recipe, rng: np.random.Generator) -> Circuit:
-    inputs = fit_inputs(data.schema, data.rows, warp=not recipe.pixels, shared_scale=recipe.pixels)
-    if not recipe.pixels:
+    warped = recipe.warp != "none"
+    inputs = fit_inputs(data.schema, data.rows, warp=warped, shared_scale=not warped)
+    if recipe.warp == "fitted":
         inputs = fit_warps(inputs, data.rows, data.labels)
     values = inputs.learnable(data.rows)
     classes = [

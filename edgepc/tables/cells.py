@@ -19,7 +19,7 @@ from edgepc.tables.dialect import Dialect
 from edgepc.tables.source import TableError
 from edgepc_device.circuit import Floats
 from edgepc_device.schema import LARGEST_VALUE
-from edgepc_device.vocabulary import as_word
+from edgepc_device.vocabulary import tidy
 
 _log = logging.getLogger(__name__)
 
@@ -127,7 +127,7 @@ class Column:
         self._codes.frombytes(codes[encoded.indices.to_numpy()].tobytes())
 
     def _code(self, cell: str) -> int:
-        word = str(as_word(cell))
+        word = tidy(cell)
         if self.reading == Reading.WORD and word.lower() in MISSING_WORDS:
             self._read_as_missing.add(word)
             return -1

@@ -23,7 +23,7 @@ from edgepc.tables.json_lines import read_json_lines
 from edgepc.tables.source import NPZ_SUFFIX, PARQUET_SUFFIXES, Batch, Batches, TableError, check_size, place
 from edgepc_device.circuit import Family, Ints
 from edgepc_device.schema import Feature, Schema
-from edgepc_device.vocabulary import as_word, suggestion
+from edgepc_device.vocabulary import suggestion, tidy
 
 _log = logging.getLogger(__name__)
 
@@ -102,7 +102,7 @@ class _Table:
         positions: dict[str, int] = {}
         try:
             for batch in self._batches(path, dialect):
-                positions = positions or self._select(path, [str(as_word(name)) for name in batch.names])
+                positions = positions or self._select(path, [tidy(name) for name in batch.names])
                 self._extend(path, batch, positions, _PLAIN if typed else dialect)
         except TableError:
             raise
@@ -202,7 +202,7 @@ class _Table:
 
 def _find(name: str, names: Collection[str]) -> str | None:
     """A column by its name, or in another letter case where that is unambiguous."""
-    wanted = str(as_word(name))
+    wanted = tidy(name)
     if wanted in names:
         return wanted
     matches = [other for other in names if other.casefold() == wanted.casefold()]

@@ -11,6 +11,7 @@ from typing import Any
 
 from edgepc import CircuitClassifier
 from examples.datasets import load_images
+from examples.tables import markdown
 
 METHODS: dict[str, dict[str, Any]] = {
     "init": {"epochs": 0},
@@ -33,7 +34,7 @@ def main() -> None:
     ]:
         parser.add_argument(f"--{name}", nargs="+", choices=choices, default=choices)
     arguments = parser.parse_args()
-    print("| data | leaves | method | test accuracy | test log-likelihood | fit |\n" + "|---" * 6 + "|")
+    table = []
     for name in arguments.sets:
         images = load_images(name, arguments.data)
         for leaves in arguments.leaves:
@@ -45,15 +46,9 @@ def main() -> None:
                 seconds = time.perf_counter() - start
                 accuracy = model.score(images.x_test, images.y_test)
                 likelihood = model.score_samples(images.x_test)
-                cells = (
-                    name,
-                    leaves,
-                    method,
-                    f"{accuracy:.2%}",
-                    f"{likelihood.mean():,.0f}",
-                    f"{seconds:.0f} s",
-                )
-                print(f"| {' | '.join(cells)} |", flush=True)
+                scores = {"test accuracy": f"{accuracy:.2%}", "test log-likelihood": float(likelihood.mean())}
+                table.append({"data": name, "leaves": leaves, "method": method, **scores, "fit, s": seconds})
+    print(markdown(table))
 
 
 if __name__ == "__main__":

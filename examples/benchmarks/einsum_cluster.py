@@ -15,6 +15,7 @@ from edgepc.features import describe
 from edgepc.fitting import TrainingSet
 from edgepc.settings import Settings
 from examples.datasets import load_images
+from examples.tables import markdown
 
 ROWS, EPOCHS = 45_000, 3
 
@@ -47,11 +48,8 @@ def main() -> None:
     centroids = sum(len(clusters.centroids) for clusters in clustered)
     megabytes = sum(clusters.centroids.nbytes for clusters in clustered) / 1e6
     print(f"{plan.device}, {torch.get_num_threads()} threads\n")
-    print("| `einsum_cluster` | one epoch | ratio | centroids |\n|---|---|---|---|")
-    print(
-        f"| {initialising:.1f} s | {epoch:.2f} s | {initialising / epoch:.1f} epochs "
-        f"| {centroids:,} ({megabytes:.0f} MB) |"
-    )
+    times = {"`einsum_cluster`, s": initialising, "one epoch, s": epoch, "in epochs": initialising / epoch}
+    print(markdown([{**times, "centroids": f"{centroids:,} ({megabytes:.0f} MB)"}]))
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from edgepc.features import describe
 from edgepc.fitting import TrainingSet
 from edgepc.settings import Settings
 from examples.datasets import load_images
+from examples.tables import markdown
 
 SIZES = (10_000, 40_000, 160_000)  # the largest repeats MNIST
 
@@ -41,11 +42,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--data", help="a folder with mnist.npz; without it, MNIST is downloaded")
     folder = parser.parse_args().data
-    print("| rows | the rows | training's peak beyond them |\n|---|---|---|")
+    table = []
     for size in SIZES:
         with multiprocessing.get_context("spawn").Pool(1) as fresh:
             data, peak = fresh.apply(measure, (folder, size))
-        print(f"| {size:,} | {data:.0f} MB | {peak:.0f} MB |")
+        table.append({"rows": f"{size:,}", "the rows, MB": round(data), "peak beyond them, MB": round(peak)})
+    print(markdown(table))
 
 
 if __name__ == "__main__":

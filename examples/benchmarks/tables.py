@@ -22,6 +22,7 @@ import pyarrow.csv
 
 from edgepc import cli
 from edgepc.tables import read_table
+from examples.tables import markdown
 
 ROWS, FEATURES, CLASSES = 1_000_000, 30, 5
 
@@ -62,12 +63,17 @@ def main() -> None:
         fresh.apply(simulate, (path,))
         results = {name: fresh.apply(measure, (work, path)) for name, work in works.items()}
     peer_seconds, peer_megabytes = results["`pandas.read_csv`"]
-    print("| work | time | against pandas | peak memory | against pandas |\n|---|---|---|---|---|")
-    for name, (seconds, megabytes) in results.items():
-        print(
-            f"| {name} | {seconds:.1f} s | {seconds / peer_seconds:.1f}x "
-            f"| {megabytes:,.0f} MB | {megabytes / peer_megabytes:.1f}x |"
-        )
+    table = [
+        {
+            "work": name,
+            "time": f"{seconds:.1f} s",
+            "times pandas'": f"{seconds / peer_seconds:.1f}",
+            "peak memory": f"{megabytes:,.0f} MB",
+            "times its memory": f"{megabytes / peer_megabytes:.1f}",
+        }
+        for name, (seconds, megabytes) in results.items()
+    ]
+    print(markdown(table))
 
 
 if __name__ == "__main__":

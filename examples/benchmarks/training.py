@@ -25,6 +25,7 @@ from edgepc.fitting import TrainingSet
 from edgepc.settings import Settings
 from examples.benchmarks import training_peers as peers
 from examples.datasets import load_images
+from examples.tables import markdown
 
 ROUNDS, RATE = 5, 0.02
 
@@ -97,7 +98,7 @@ def main() -> None:
             parser.error(f"{peer} is not installed. {__doc__.splitlines()[-1]}")
     images = load_images("mnist", arguments.data).x_train[: 51_200 if gpu else 4_000]
     features = images.shape[1]
-    lines = ["| leaves | batch | trainer | parameters | rows/s | edgepc is faster by |", "|---" * 6 + "|"]
+    table = []
     cases = [("gaussian", 100), ("gaussian", 512)] if gpu else [("binomial", 100), ("gaussian", 100)]
     for leaves, batch in cases:
         rivals = {"nll": peers.cirkit(features, leaves, device, RATE)}
@@ -111,10 +112,11 @@ def main() -> None:
             race(pair, device)
             speeds = [statistics.median(entrant.speeds[1:]) for entrant in pair]
             for entrant, speed, ratio in zip(pair, speeds, ["", f"{speeds[0] / speeds[1]:.1f}"], strict=True):
-                cells = leaves, batch, entrant.name, f"{entrant.parameters:,}", f"{speed:,.0f}", ratio
-                lines.append(f"| {' | '.join(map(str, cells))} |")
+                case = {"leaves": leaves, "batch": batch, "trainer": entrant.name}
+                figures = {"parameters": f"{entrant.parameters:,}", "rows/s": f"{speed:,.0f}"}
+                table.append(case | figures | {"edgepc is faster by": ratio})
     print(torch.cuda.get_device_name() if gpu else f"CPU, {torch.get_num_threads()} threads", end="\n\n")
-    print("\n".join(lines))
+    print(markdown(table))
 
 
 if __name__ == "__main__":

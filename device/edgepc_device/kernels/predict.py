@@ -20,6 +20,9 @@ SCORE_WINDOW = 500  # rows: the running accuracies decay by 1 / SCORE_WINDOW a r
 # The log-odds of trust move by this step when all branches are certain and right, and the factory wrong.
 TRUST_STEP = 0.5
 TRUST_LIMIT = 0.98
+# An incomplete row moves trust only by a difference this large. Without the telling sensor both models
+# guess, and an hour of that would otherwise wear away what complete rows have shown.
+DECISIVE = 0.3
 
 
 @inline
@@ -146,7 +149,9 @@ def score_row(m: Memory, label: int) -> None:
     state[L.SCORED] = kept * state[L.SCORED] + 1
     state[L.FACTORY_HITS] = kept * state[L.FACTORY_HITS] + (_best(factory, m.ints[L.CLASSES]) == label)
     state[L.ADAPTED_HITS] = kept * state[L.ADAPTED_HITS] + (_best(proba, m.ints[L.CLASSES]) == label)
-    if state[L.TRUST] < 1 and m.ints[L.branch_at(m, 0)[L.ROOTS] + label] >= 0:
+    incomplete = state[L.branch_at(m, m.ints[L.BRANCH_COUNT] - 1)[L.SCALING] + L.MISSING] > 0
+    telling = not incomplete or abs(mixed - factory[label]) > DECISIVE
+    if telling and state[L.TRUST] < 1 and m.ints[L.branch_at(m, 0)[L.ROOTS] + label] >= 0:
         raised = state[L.TRUST] * math.exp(TRUST_STEP * (mixed - factory[label]))
         state[L.TRUST] = min(max(raised / (raised + 1 - state[L.TRUST]), 1 - TRUST_LIMIT), TRUST_LIMIT)
 

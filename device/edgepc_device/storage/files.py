@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import hashlib
 import json
 import os
@@ -44,7 +45,12 @@ def pack(kind: str, metadata: Mapping[str, Any], arrays: Arrays) -> bytes:
 
 def unpack(kind: str, path: Path) -> tuple[dict[str, Any], Arrays, str]:
     """A file's metadata, arrays and checksum."""
-    data = path.read_bytes()
+    try:
+        data = path.read_bytes()
+    except OSError as error:
+        if error.errno != errno.EIO:
+            raise
+        raise DamagedError(f"{path} is damaged: the disk cannot read it") from None
     try:
         arrays = safetensors.numpy.load(data)
         text = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"]["edgepc"]

@@ -51,7 +51,7 @@ class StateFolder:
     """Numbered generations of one state. Reading changes nothing, so it is safe beside a running agent."""
 
     def __init__(self, path: str | Path, bundle: Bundle) -> None:
-        self.path, self._bundle = Path(path), bundle
+        self.path, self._bundle = Path(path).absolute(), bundle  # the process may change folder
         self._lock: int | None = None
         self._good: Path | None = None  # the generation last read or written
         self._damaged: list[Path] = []  # newer ones that could not be read
