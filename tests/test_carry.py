@@ -11,7 +11,7 @@ from commands import contents, edgepc
 from conftest import sensor_table
 from edgepc import CircuitClassifier, CircuitDensity
 from edgepc_device import Runtime
-from edgepc_device.carry import MOST_CARRIED, carry_over
+from edgepc_device.fleet.carry import MOST_CARRIED, carry_over
 from edgepc_device.learner import Learner
 from test_merge import KNOWN, ROWS, assert_close, expected, merged, moments, teach
 

@@ -12,8 +12,8 @@ from edgepc_device.circuit import Floats
 from edgepc_device.kernels import flow, predict, tiles
 from edgepc_device.kernels import layout as L
 from edgepc_device.kernels.derive import derive
+from edgepc_device.kernels.plan import lay_out
 from edgepc_device.model import Model
-from edgepc_device.plan import lay_out
 
 BATCH_ROWS = 100  # From here on, vector lanes hold rows instead of units.
 

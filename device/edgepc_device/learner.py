@@ -11,8 +11,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from edgepc_device.carry_branches import without_carried_class
 from edgepc_device.circuit import Floats
+from edgepc_device.fleet.branches import without_carried_class
 from edgepc_device.model import MAX_CLASSES, Model, Role
 from edgepc_device.rules import rule_named
 from edgepc_device.rules.base import copy_local

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgepc_device.circuit import Block, Circuit, Kind, Prior
+from edgepc_device.circuit import Block, Circuit, Floats, Kind, Prior
 
 Part = tuple[Circuit, int]  # a circuit, and one of its root blocks
 
@@ -60,16 +60,20 @@ def single_class(circuit: Circuit, root: int) -> Circuit:
     return Circuit.from_blocks(circuit.inputs, blocks, [len(blocks) - 1])
 
 
+def leaf_rows(leaf: Block) -> Floats:
+    """How many rows the statistics of each unit count."""
+    if leaf.kind == Kind.MULTIVARIATE:
+        return leaf.stats[:, 0]
+    if leaf.kind == Kind.CATEGORICAL:
+        return leaf.stats.sum(axis=1) / len(leaf.links)
+    return leaf.stats[:, :, 0].max(axis=1)
+
+
 def _rows_per_unit(blocks: list[Block], index: int) -> float:
     while blocks[index].kind == Kind.PRODUCT:
         index = blocks[index].links[0]
     block = blocks[index]
-    if block.kind == Kind.MULTIVARIATE:
-        return float(block.stats[:, 0].mean())
-    if block.kind in (Kind.GAUSSIAN, Kind.BINOMIAL):
-        return float(block.stats[:, :, 0].max(axis=1).mean())
-    features = len(block.links) if block.kind == Kind.CATEGORICAL else 1
-    return float(block.stats.sum() / block.width / features)
+    return float((leaf_rows(block) if block.kind.is_leaf else block.stats).sum() / block.width)
 
 
 def scaled_down(circuit: Circuit, rows: float) -> Circuit:

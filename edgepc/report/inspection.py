@@ -139,10 +139,11 @@ def _depth(circuit: Circuit) -> int:
 
 
 def _features(model: Model) -> Section:
-    inputs, rows = model.factory.circuit.inputs, []
+    means, rows = class_means(model.factory.circuit), []
     for index, feature in enumerate(model.schema.features[:_MOST_LISTED]):
+        ends = dict.fromkeys(f"{end.reduce(means[:, index]):.6g}" for end in (np.fmin, np.fmax))
         values = {
-            Family.REAL: f"{inputs.centre[index]:.6g} ± {inputs.scale[index]:.3g}",
+            Family.REAL: f"typically {' to '.join(ends)}" + ", by class" * (len(ends) > 1),
             Family.COUNT: f"0 to {feature.trials}",
             Family.CATEGORY: listed(feature.categories, 8),
         }[feature.family]

@@ -18,8 +18,8 @@ import numpy as np
 from edgepc import CircuitClassifier
 from edgepc.merge import merge
 from edgepc_device import Runtime
-from edgepc_device.carry import carry_over
 from edgepc_device.circuit import Ints
+from edgepc_device.fleet.carry import carry_over
 from edgepc_device.storage.bundle import read_bundle
 from edgepc_export import write_bundle
 from examples.benchmarks.shift_sets import Episode, Table, read_episodes

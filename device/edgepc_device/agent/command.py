@@ -137,7 +137,7 @@ def _mqtt(session: Session, config: MqttConfig) -> Mqtt:
 
 
 def _carry(config: Config, arguments: argparse.Namespace) -> int:
-    from edgepc_device.carry import carry_over
+    from edgepc_device.fleet.carry import carry_over
 
     if not (arguments.carry_from and config.bundle and config.state) or arguments.check:
         raise ValueError(

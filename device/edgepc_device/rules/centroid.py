@@ -8,10 +8,11 @@ import numpy as np
 
 from edgepc_device.centroids import adapt
 from edgepc_device.centroids.routes import can_route, routes_of
-from edgepc_device.circuit import Block, Circuit, Floats, Kind
+from edgepc_device.circuit import Circuit, Floats
 from edgepc_device.model import Model
 from edgepc_device.rules.base import Labels, Rule
 from edgepc_device.storage.files import Arrays
+from edgepc_device.surgery import leaf_rows
 
 NEW_CLASS_ROWS = 1.0  # what the clusters that a new class borrows are worth together
 
@@ -48,21 +49,12 @@ class Centroid(Rule):
         for block in circuit.blocks():
             # A leaf with a prior was not trained: it holds the sums of its cluster already.
             if block.kind.is_leaf and block.clusters and not block.prior.strength:
-                rows, sizes = _rows_of(block), block.clusters.sizes[:, 0]
+                rows, sizes = leaf_rows(block), block.clusters.sizes[:, 0]
                 factors = np.divide(sizes, rows, out=np.ones(block.width), where=(rows > 0) & (sizes > 0))
                 block.stats.T[:] *= factors
         return circuit
 
     def new_class(self, donor: Circuit) -> Circuit:
         leaves = [block for block in donor.blocks() if block.kind.is_leaf]
-        factor = NEW_CLASS_ROWS / max(*(_rows_of(leaf).sum() for leaf in leaves), NEW_CLASS_ROWS)
+        factor = NEW_CLASS_ROWS / max(*(leaf_rows(leaf).sum() for leaf in leaves), NEW_CLASS_ROWS)
         return replace(donor, stats=donor.stats * factor, sizes=donor.sizes * factor)
-
-
-def _rows_of(leaf: Block) -> Floats:
-    """How many rows the statistics of each unit count."""
-    if leaf.kind == Kind.MULTIVARIATE:
-        return leaf.stats[:, 0]
-    if leaf.kind == Kind.CATEGORICAL:
-        return leaf.stats.sum(axis=1) / len(leaf.links)
-    return leaf.stats[:, :, 0].max(axis=1)

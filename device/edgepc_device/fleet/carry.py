@@ -7,13 +7,13 @@ from pathlib import Path
 
 import numpy as np
 
-from edgepc_device import pooling
-from edgepc_device.carry_branches import carried_branches, renumbered, reordered
 from edgepc_device.circuit import Circuit, Floats, Ints, Kind
 from edgepc_device.engine import Engine
+from edgepc_device.fleet import pooling
+from edgepc_device.fleet.branches import carried_branches, renumbered, reordered
+from edgepc_device.fleet.pooling import class_index, class_names, ledger_entry
 from edgepc_device.learner import Learner
 from edgepc_device.model import MAX_CLASSES, Branch, Model, Role
-from edgepc_device.pooling import class_index, class_names, ledger_entry
 from edgepc_device.queries.filling import fill
 from edgepc_device.rules.flow import NEW_CLASS_ROWS
 from edgepc_device.storage.bundle import Bundle, read_bundle

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from edgepc_device import pooling
 from edgepc_device.circuit import Circuit, Floats, Ints, Kind
+from edgepc_device.fleet import pooling
 from edgepc_device.learnspn.budget import shrink, size_in_bytes
 from edgepc_device.learnspn.leaves import Leaves
 from edgepc_device.learnspn.marginals import Marginals

@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from edgepc.merge_pools import Mixture, Sums
+from edgepc.merge.pools import Mixture, Sums
 from edgepc.progress import progress
 from edgepc_device.circuit import Floats
+from edgepc_device.fleet.pooling import LEDGER, adds_up, class_names, ledger_entry, started
 from edgepc_device.model import MAX_CLASSES, Model
-from edgepc_device.pooling import LEDGER, adds_up, class_names, ledger_entry, started
 from edgepc_device.rules.spread import spreads_of, with_spreads
 from edgepc_device.storage.bundle import Bundle
 from edgepc_device.storage.files import interpreting
