@@ -110,7 +110,7 @@ def _is_text(name: str, cells: pd.Series) -> bool:
     readable = pd.to_numeric(cells.astype(str), errors="coerce").notna().to_numpy()
     if 2 * readable.sum() <= len(cells):
         return True
-    place = (numeric if readable.all() else readable).argmin()
+    place = int((numeric if readable.all() else readable).argmin())
     raise NotANumberError(
         f"row {cells.index[place]}, feature {name!r}: {cells.iloc[place]!r:.60} is not a number, but most of "
         "the column reads as numbers. Each cell of the argument must be a string in a text feature and a "

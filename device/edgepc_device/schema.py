@@ -80,7 +80,7 @@ class Feature:
 def as_matrix(X: Any) -> NDArray[Any]:
     """Rows as a 2-D array. Lists become objects, so that a `True` or a word among numbers is noticed."""
     if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(np.float64).filled(np.nan)
+        X = np.ma.filled(X.astype(np.float64), np.nan)
     matrix = np.array(X, dtype=object) if isinstance(X, list | tuple) else np.asarray(X)
     if matrix.ndim != 2:
         raise ValueError(

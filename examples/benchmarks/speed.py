@@ -151,7 +151,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, help="the folder with shift/ and mnist.npz")
     data = parser.parse_args().data
     mnist = np.load(data / "mnist.npz")
-    networks = {
+    networks: dict[str, tuple[Any, dict[str, Any]]] = {
         "small RAT": (
             make_classification(3000, 32, n_informative=16, n_classes=5, random_state=0),
             {"depth": 2, "repetitions": 4, "units": 8},

@@ -14,7 +14,8 @@ from edgepc_device.circuit import Kind
 from edgepc_device.kernels.jit import inline
 from edgepc_device.kernels.simd import LANES, at, start
 
-Pointer = Vector = Any
+Pointer = Any
+Vector = Any
 
 GAUSSIAN, MULTIVARIATE, BINOMIAL, CATEGORICAL, PRODUCT, EINSUM, SUM = map(int, Kind)
 
