@@ -23,7 +23,7 @@ from typing import Any, Self
 from edgepc.logs.recordings import check_run, merge, read_recording
 from edgepc.tables import Dialect
 from edgepc_device.agent.config import MqttConfig, read_config
-from edgepc_device.agent.mqtt import _make_client
+from edgepc_device.agent.mqtt import make_client
 
 Message = dict[str, Any]
 
@@ -62,7 +62,7 @@ class Link:
     """The other end of an agent's MQTT topics."""
 
     def __init__(self, config: MqttConfig, patience: float = PATIENCE) -> None:
-        self._config, self._patience, self._client = config, patience, _make_client(config)
+        self._config, self._patience, self._client = config, patience, make_client(config)
         self._online, self._replies = queue.SimpleQueue[bytes](), queue.SimpleQueue[bytes]()
         inboxes = {config.topic("out"): self._replies, config.topic("status"): self._online}
         self._client.on_connect = lambda client, *_: client.subscribe([(topic, 1) for topic in inboxes])

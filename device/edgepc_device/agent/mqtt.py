@@ -39,7 +39,7 @@ class Delivery(NamedTuple):
     arrival: float
 
 
-def _make_client(config: MqttConfig) -> paho.Client:
+def make_client(config: MqttConfig) -> paho.Client:
     """A client that is not connected. This reads the password and the certificates."""
     client = paho.Client(
         CallbackAPIVersion.VERSION2, f"edgepc{os.urandom(8).hex()}", protocol=MQTTProtocolVersion.MQTTv5
@@ -73,7 +73,7 @@ class Mqtt:
         self._trouble = ""
         self._dropped = {"in": 0, "out": 0}
         session.counters["dropped"] = self._dropped
-        self._client = client = _make_client(config)
+        self._client = client = make_client(config)
         client.on_connect, client.on_connect_fail = self._on_connect, self._on_connect_fail
         client.on_subscribe, client.on_disconnect = self._on_subscribe, self._on_disconnect
         client.on_message = self._on_message
