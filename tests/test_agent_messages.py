@@ -182,12 +182,20 @@ def test_a_dead_sensor_is_named_and_the_rest_decide(raw):
 
 def test_a_wrong_sample_leaves_the_window_as_it_was(raw):
     clean = sample_messages(simulate("grass", 1.5, seed=8))
-    wrong = [{"az": 1e3, "ax": np.inf}, {"az": 1e3, "xa": 1}, {"az": True}, {"az": 1, "AZ": 2}, [1]]
+    wrong = [{"az": 1e3, "ax": np.inf}, {"az": 1e3, "xa": 1}, {"az": "1"}, {"az": 1, "AZ": 2}, [1]]
     *errors, reply = talk(
         session_for(raw[0]), *clean[:50], *({"t": 9, "signals": s} for s in wrong), *clean[50:]
     )
     assert [error["line"] for error in errors] == [51, 52, 53, 54, 55]
     assert [reply] == talk(session_for(raw[0]), *clean)
+
+
+def test_true_and_false_are_samples_of_one_and_zero(raw):
+    flags, numbers = (
+        talk(session_for(raw[0]), *({"t": i / 10, "signals": {"current": kind(i % 2)}} for i in range(11)))
+        for kind in (bool, float)
+    )
+    assert flags == numbers and "label" in flags[0]
 
 
 ODD = [

@@ -146,7 +146,7 @@ def test_a_wrong_list_of_runs_is_refused(runs, text, message):
         ("imu0", lambda frame: frame.assign(stamp=frame["time"]), "could be 'time' or 'stamp'"),
         ("imu0", lambda frame: frame.assign(time=frame["time"] + 1e9), "must share one clock"),
         ("*[01]", lambda frame: frame.assign(time=frame["time"] * 1000), "call their column 'time_ms'"),
-        ("*[01]", lambda frame: frame[frame["time"] < 0.8], "no run lasts for a window"),
+        ("*[01]", lambda frame: frame[frame["time"] < 0.8], "run 'r0' gives no window .* shorter window"),
     ],
 )
 def test_a_wrong_log_is_refused(runs, files, change, message):
@@ -154,3 +154,61 @@ def test_a_wrong_log_is_refused(runs, files, change, message):
         edit(path, change)
     with pytest.raises(ValueError, match=message):
         read_logs(runs, 1.0)
+
+
+@pytest.mark.parametrize("change", [lambda f: f.assign(time=f["time"] * 1000), lambda f: f[::-1]])
+def test_a_run_in_milliseconds_or_newest_first_is_named(tmp_path, caplog, change):
+    runs = write_runs(tmp_path, ["grass", "grass"], seconds=7)
+    spec = read_logs(runs, 1.0).spec
+    runs.write_text("run,file,label\na,imu0.csv,x\na,motor0.csv,x\nb,imu1.csv,x\n")
+    edit(tmp_path / "imu1.csv", change)
+    read_logs(runs, spec)
+    [notice] = [message for message in caplog.messages if "run 'b' gives no window" in message]
+    assert "must rise" in notice and "'time_ms'" in notice and "shorter" not in notice
+
+
+def test_a_labelled_time_without_windows_is_named(runs, caplog):
+    runs.write_text("run,file,label,from,to\na,imu0.csv,x,0,5\nb,imu1.csv,x,0,5\nb,imu1.csv,x,7200,7205\n")
+    assert len(read_logs(runs, 1.0).X) == 10
+    assert "line 4: no window" in caplog.text and "Run 'b' covers 0 to 6.99 s" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("change", "notice"),
+    [
+        (lambda f: f.assign(Label=1), "looks like a label: 'Label'"),
+        (lambda f: f.assign(packet=f.index % 256), "--ignore 'packet'"),
+        (lambda f: f.assign(odo=np.floor(f["time"] * 5)), "--ignore 'odo'"),
+        (lambda f: f.melt("time", var_name="sensor").sort_values("time"), "'sensor' names each line's"),
+        (lambda f: f[f["time"] < 2], "in 2 of 2 runs, such as 'r0', most windows lack 'ax', 'az'"),
+    ],
+)
+def test_a_doubtful_signal_is_named(runs, caplog, change, notice):
+    read_logs(runs, 1.0)
+    assert len(caplog.messages) == 1  # the list of signals
+    for path in runs.parent.glob("imu*.csv"):
+        edit(path, change)
+    read_logs(runs, 1.0)
+    assert notice in caplog.text
+
+
+@pytest.mark.parametrize(("start", "noticed"), [(2, True), (3, False)])
+def test_two_labels_for_the_same_samples_are_named(runs, caplog, start, noticed):
+    runs.write_text(f"run,file,label,from,to\na,imu0.csv,x,,3\nb,imu0.csv,y,{start},\n")
+    read_logs(runs, 1.0)
+    assert ("imu0.csv is 'x' in run 'a'" in caplog.text) == noticed
+
+
+def test_signals_match_in_any_case_unless_a_file_tells_them_apart(runs):
+    clean = read_logs(runs, 1.0)
+    edit(runs.parent / "imu1.csv", lambda frame: frame.rename(columns=str.upper))
+    pd.testing.assert_frame_equal(read_logs(runs, 1.0).X, clean.X)
+    edit(runs.parent / "imu0.csv", lambda frame: frame.rename(columns=str.upper))
+    pd.testing.assert_frame_equal(read_logs(runs, clean.spec).X, clean.X)
+    edit(runs.parent / "imu0.csv", lambda frame: frame.assign(ax=frame["AZ"]))
+    assert [signal.name for signal in read_logs(runs, 1.0).spec.signals] == ["AX", "AZ", "ax", "current"]
+
+
+def test_true_and_false_are_one_and_zero(runs):
+    edit(runs.parent / "imu0.csv", lambda f: f.assign(bumper=(f["time"] >= 2.5).where(f.index != 550)))
+    assert read_logs(runs, 1.0).X.loc["r0"]["bumper_level"].tolist() == [0, 0, 0.5, 1, 1, 1]

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import logging
+import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -33,11 +36,32 @@ class Recording:
     signals: dict[str, Floats]  # NaN where a line has no sample of the signal
     text: tuple[str, ...] = ()  # the columns that are not numbers
     ignored: tuple[str, ...] = ()
+    alternating: str | None = None  # a column of text that may name each line's sensor
 
     def stretches(self, seconds: float) -> list[Ints]:
         """The rows, split wherever the clock jumps back by more than a window."""
         jumps = np.flatnonzero(np.diff(self.times) < -seconds) + 1
         return np.split(np.arange(len(self.times)), jumps)
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of a run, and what was there."""
+
+    label: str
+    start: float = -math.inf
+    end: float = math.inf
+    place: str = field(default="", compare=False)
+
+
+@dataclass
+class Run:
+    name: str
+    recordings: list[Recording] = field(default_factory=list)
+    spans: list[Span] = field(default_factory=list)
+
+    def has(self, signal: str) -> bool:
+        return any(signal in recording.signals for recording in self.recordings)
 
 
 def as_seconds(frame: pd.DataFrame, name: str) -> Floats:
@@ -80,9 +104,44 @@ def read_recording(path: Path, ignore: Sequence[str], dialect: Dialect) -> Recor
             f"left out {(~timed).sum()} lines with no time, first {place_of(frame, int(timed.argmin()))}"
         )
     others = [name for name in frame.columns if name != clock]
-    signals = {name: frame[name].to_numpy()[timed] for name in others if frame[name].dtype == np.float64}
+    signals = {name: values[timed] for name in others if (values := _numbers(frame[name])) is not None}
     text = tuple(name for name in others if name not in signals)
-    return Recording(path, times[timed], signals, text, tuple(unwanted))
+    alternating = next((name for name in text if _alternates(frame[name])), None)
+    return Recording(path, times[timed], signals, text, tuple(unwanted), alternating)
+
+
+def _numbers(column: pd.Series[Any]) -> Floats | None:
+    """A column's values, with true and false as 1 and 0. None if it holds text."""
+    if column.dtype == np.float64 or column.cat.categories.dtype == bool:
+        return np.asarray(column.astype(np.float64), np.float64)
+    return None
+
+
+def _alternates(column: pd.Series[Any]) -> bool:
+    """Whether a few words take turns from line to line. A mode or a status lasts longer."""
+    changes = np.count_nonzero(np.diff(column.dropna().cat.codes.to_numpy()))
+    return bool(changes >= max(len(column) / 20, 10 * len(column.cat.categories)))
+
+
+def respell(runs: Sequence[Run], known: Sequence[str]) -> None:
+    """Give a signal one letter case in all logs: that in `known`, or else the first that is met.
+
+    Names stay as they are where `known`, or one file, tells them apart by their case alone.
+    """
+    groups = [known, *(list(recording.signals) for run in runs for recording in run.recordings)]
+    usual: dict[str, str] = {}
+    for names in groups:
+        for name in names:
+            usual.setdefault(name.casefold(), name)
+    for names in groups:
+        for folded, count in Counter(map(str.casefold, names)).items():
+            if count > 1:
+                usual.pop(folded, None)
+    for run in runs:
+        run.recordings = [
+            replace(r, signals={usual.get(name.casefold(), name): v for name, v in r.signals.items()})
+            for r in run.recordings
+        ]
 
 
 def check_run(recordings: Sequence[Recording], names: Sequence[str]) -> None:

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import logging
-import math
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from edgepc.logs.recordings import Recording, as_seconds, check_run, merge, read_recording
+from edgepc.logs import notices
+from edgepc.logs.recordings import Recording, Run, Span, as_seconds, check_run, merge, read_recording, respell
 from edgepc.progress import progress
 from edgepc.tables import Dialect, place_of, read_table
 from edgepc_device.circuit import Ints
@@ -25,23 +25,11 @@ _log = logging.getLogger(__name__)
 BLOCKS = 5  # that a class's only run is cut into
 _COLUMNS = ("run", "file", "label", "from", "to")
 _PLAIN = Dialect()
-
-
-@dataclass(frozen=True)
-class Span:
-    """A stretch of a run, and what was there."""
-
-    label: str
-    start: float = -math.inf
-    end: float = math.inf
-    place: str = field(default="", compare=False)
-
-
-@dataclass
-class Run:
-    name: str
-    recordings: list[Recording] = field(default_factory=list)
-    spans: list[Span] = field(default_factory=list)
+_MOST_NOTICES = 10
+_CLOCK_ADVICE = (
+    "Times must rise from line to line. If they are not in seconds, call their column 'time_ms', "
+    "'time_us' or 'time_ns'."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +51,8 @@ def read_logs(
 ) -> WindowTable:
     """Cut the logs that a table of runs lists into windows: of so many seconds, or as a bundle specifies."""
     found = _read_runs(Path(runs), ignore, dialect)
+    respell(found, [signal.name for signal in window.signals] if isinstance(window, WindowSpec) else [])
+    notices.report_double_labels(found)
     try:
         spec = window if isinstance(window, WindowSpec) else fit_spec(found, window)
         return cut(found, spec, training=spec is not window)
@@ -133,7 +123,7 @@ def fit_spec(runs: Sequence[Run], seconds: float) -> WindowSpec:
         steps, changes = (np.concatenate([np.diff(column[i]) for column in columns]) for i in (0, 1))
         rate = _rate(steps)
         if not rate:
-            left_out[name] = "it never has samples at two different times"
+            left_out[name] = "the times of its samples do not rise"
         elif len(changes) >= 100 and (changes > 0).all():
             left_out[name] = "it only counts up, as a time or a sequence number does"
         else:
@@ -142,13 +132,14 @@ def fit_spec(runs: Sequence[Run], seconds: float) -> WindowSpec:
     for name, reason in left_out.items():
         _log.warning(f"left out the column {name!r}: {reason}")
     if not signals:
-        raise ValueError("the logs have no signal: each needs a time column and a column of numbers")
+        raise ValueError("the logs have no signal: each needs a column of numbers, and times that rise")
     if (fastest := max(signal.rate for signal in signals)) * seconds < 2:
         raise ValueError(
             f"the fastest signal has a sample every {1 / fastest:g} s: too few for {seconds:g} s windows. "
-            "If the times are not in seconds, call their column 'time_ms', 'time_us' or 'time_ns'."
+            + _CLOCK_ADVICE
         )
     _log.warning("signals: " + ", ".join(f"{signal.name} ({signal.rate:g} Hz)" for signal in signals))
+    notices.report_suspects(recordings, [signal.name for signal in signals])
     ignored = {*left_out, *(name for recording in recordings for name in recording.ignored)}
     return replace(empty, signals=tuple(signals), ignored=tuple(sorted(ignored)))
 
@@ -164,51 +155,67 @@ def _rate(steps: np.ndarray) -> float:
 def cut(runs: Sequence[Run], spec: WindowSpec, *, training: bool) -> WindowTable:
     """Replay each run through the agent's own `WindowStream`."""
     names = [signal.name for signal in spec.signals]
-    _report_absent(runs, names)
+    notices.report_absent(runs, names)
     labelled = any(run.spans for run in runs)
     rows, labels, places = [], [], []
+    losses: list[tuple[list[Span], str]] = []
     for run in progress(runs, "Cutting windows"):
         check_run(run.recordings, names)
         stream = WindowStream(spec)
-        for time, values in merge(run.recordings, names, spec.seconds):
-            if window := stream.push(time, values):
-                rows.append(np.array(window.row))
-                labels.append(_label(run, window.start, window.end))
-                places.append((run.name, window.end))
-    if not rows:
-        raise ValueError(f"no run lasts for a window of {spec.seconds:g} s: choose a shorter one")
+        samples = merge(run.recordings, names, spec.seconds)
+        windows = [window for time, values in samples if (window := stream.push(time, values))]
+        covering = [_covering(run, window.start, window.end) for window in windows]
+        rows += [np.array(window.row) for window in windows]
+        labels += [spans[0].label if spans else None for spans in covering]
+        places += [(run.name, window.end) for window in windows]
+        if windows:
+            used = {span for spans in covering for span in spans}
+            losses += [([span], _empty_span(run, span, spec)) for span in run.spans if span not in used]
+        else:
+            losses.append((run.spans, _empty_run(run, spec, stream.breaks, training)))
+    found = set(labels)
+    for spans, notice in losses:
+        if not rows or any(span.label not in found for span in spans):
+            raise ValueError(notice)
+    for _, notice in losses[:_MOST_NOTICES]:
+        _log.warning(notice)
+    if len(losses) > _MOST_NOTICES:
+        _log.warning(f"{len(losses) - _MOST_NOTICES} more runs or labelled times give no window")
     index = pd.MultiIndex.from_tuples(places, names=["run", "t"])
     X, y = pd.DataFrame(np.array(rows), index, spec.features), np.array(labels, dtype=object)
     keep = np.array([label is not None or not labelled for label in labels])
-    if lost := [span for run in runs for span in run.spans if span.label not in set(labels)]:
-        raise ValueError(
-            f"{lost[0].place}: no window of {spec.seconds:g} s lies wholly within a time labelled "
-            f"{lost[0].label!r}. 'from' and 'to' are in seconds, on the clock of the logs."
-        )
     if not keep.all():
         _log.warning(f"left out {(~keep).sum()} of {len(keep)} windows, which no label covers")
     X, y = X[keep], y[keep]
+    notices.report_mostly_missing(runs, spec, X)
     groups = _groups(X.index.get_level_values("run").tolist(), y.tolist())
     keep = (groups >= 0) | (not training)
     return WindowTable(X[keep], y[keep] if labelled else None, groups[keep], spec)
 
 
-def _report_absent(runs: Sequence[Run], names: Sequence[str]) -> None:
-    for name in names:
-        without = [run.name for run in runs if not any(name in r.signals for r in run.recordings)]
-        if len(without) == len(runs):
-            spare = {other for run in runs for r in run.recordings for other in r.signals} - set(names)
-            raise ValueError(
-                f"no log has the signal {name!r}.{suggestion(name, spare)} "
-                "If the sensor is absent, give it an empty column."
-            )
-        if without:
-            _log.warning(
-                f"{len(without)} of {len(runs)} runs have no signal {name!r}, such as {without[0]!r}"
-            )
+def _extent(run: Run) -> str:
+    first, last = min(r.times.min() for r in run.recordings), max(r.times.max() for r in run.recordings)
+    return f"{first:.12g} to {last:.12g} s"
 
 
-def _label(run: Run, start: float, end: float) -> str | None:
+def _empty_run(run: Run, spec: WindowSpec, breaks: int, training: bool) -> str:
+    start = f"run {run.name!r} gives no window of {spec.seconds:g} s"
+    if breaks:
+        return f"{start}: its clock jumps back, or by more than a window, {breaks:,} times. {_CLOCK_ADVICE}"
+    way_out = "Record for longer, or choose a shorter window." if training else "Record for longer."
+    return f"{start}: it has too few samples, from {_extent(run)}. {way_out}"
+
+
+def _empty_span(run: Run, span: Span, spec: WindowSpec) -> str:
+    return (
+        f"{span.place}: no window of {spec.seconds:g} s lies wholly within the time labelled {span.label!r}, "
+        f"{span.start:.12g} to {span.end:.12g} s. Run {run.name!r} covers {_extent(run)}. 'from' and 'to' "
+        "are seconds on the clock of the logs, or dates, which are in UTC unless they have an offset."
+    )
+
+
+def _covering(run: Run, start: float, end: float) -> list[Span]:
+    """The spans that a window lies within, which must agree on its label."""
     spans = [span for span in run.spans if span.start - SLACK <= start and end <= span.end + SLACK]
     for span in spans:
         if span.label != spans[0].label:
@@ -216,7 +223,7 @@ def _label(run: Run, start: float, end: float) -> str | None:
                 f"at {end:g} s, run {run.name!r} is both {spans[0].label!r} ({spans[0].place}) and "
                 f"{span.label!r} ({span.place}). Give each label a 'from' and a 'to', or a run of its own."
             )
-    return spans[0].label if spans else None
+    return spans
 
 
 def _groups(runs: list[str], labels: list[str | None]) -> Ints:

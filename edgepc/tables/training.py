@@ -13,14 +13,14 @@ from numpy.typing import NDArray
 
 from edgepc.tables.cells import MISSING_WORDS
 from edgepc.tables.reader import place_of
-from edgepc_device.circuit import Ints
+from edgepc_device.circuit import Floats, Ints
 from edgepc_device.model import MAX_CLASSES
 from edgepc_device.validation import MAX_VALUES
 from edgepc_device.vocabulary import spelling
 
 _log = logging.getLogger(__name__)
 
-_TIME_OR_ID = re.compile(
+TIME_OR_ID = re.compile(
     r"(?i:(^|[\W_])(time|timestamp|stamp|date|datetime|epoch|id|uuid|index|idx|seq|serial)([\W_]|$)"
     r"|^(t|ts|row|run|frame|sample|secs?|seconds|millis|unnamed: 0)$)|[a-z](Id|ID|Time)$"
 )
@@ -101,7 +101,7 @@ def check_features(features: pd.DataFrame) -> None:
             )
         if column.isna().all():
             empty.append(repr(name))
-        elif _TIME_OR_ID.search(str(name)) or _identifies_rows(column, words):
+        elif TIME_OR_ID.search(str(name)) or _identifies_rows(column, words):
             suspects.append(repr(name))
         elif words:
             values = column.cat.categories.tolist()
@@ -109,6 +109,10 @@ def check_features(features: pd.DataFrame) -> None:
                 _log.warning(notice)
     if empty:
         _log.warning(f"no row has a value for {', '.join(empty):.400}")
+    report_times_and_ids(suspects)
+
+
+def report_times_and_ids(suspects: list[str]) -> None:
     if suspects:
         _log.warning(
             f"learning from what looks like a time or an id: {', '.join(suspects)}. That flatters a test and "
@@ -121,6 +125,10 @@ def _identifies_rows(column: pd.Series[Any], words: int) -> bool:
         return False
     if words:
         return 2 * words > len(column)
-    steps = np.diff(column.to_numpy())  # A clock or a counter steps back only where a new run starts.
+    return counts_up(np.diff(column.to_numpy()))
+
+
+def counts_up(steps: Floats) -> bool:
+    """A clock or a counter steps back only where it wraps, or where a new run starts."""
     rising, falling = (steps > 0).sum(), (steps < 0).sum()
-    return bool(rising >= 0.9 * len(steps) or (rising >= _ENOUGH_ROWS and not falling))
+    return bool(rising >= 0.9 * max(len(steps), _ENOUGH_ROWS - 1) or (rising >= _ENOUGH_ROWS and not falling))

@@ -31,7 +31,7 @@ class Signals:
         if not isinstance(samples, dict):
             raise ValueError('"signals" must be an object, such as {"ax": 0.1}')
         values = [
-            (index, number(value, f"signal {name!r}"))
+            (index, float(value) if isinstance(value, bool) else number(value, f"signal {name!r}"))
             for name, value in samples.items()
             if (index := self.index(name)) is not None and not is_missing(value)
         ]
