@@ -13,7 +13,10 @@ import pytest
 import reference
 from circuits import REAL, random_model
 from commands import edgepc, garden, save
+from edgepc import CircuitClassifier
+from edgepc.estimators import fitted_model
 from edgepc.report.class_means import class_means
+from edgepc.report.inspection import _standard_means
 from edgepc.report.probes import sensors
 from edgepc_device import Runtime
 
@@ -75,6 +78,16 @@ def test_class_means_equal_the_integral_of_the_marginal(seed):
     mass = density * (np.cosh(grid) if circuit.inputs.warp[0] else np.ones(len(grid)))[:, None]
     mean = np.trapezoid(mass * grid[:, None], grid, axis=0) / np.trapezoid(mass, grid, axis=0)
     np.testing.assert_allclose(circuit.inputs.transform(class_means(circuit))[:, 0], mean, atol=0.01)
+
+
+@pytest.mark.parametrize("leaves", ["gaussian", "multivariate"])
+def test_classes_are_compared_in_deviations_of_the_transformed_rows(leaves):
+    rng, y = np.random.default_rng(0), np.repeat([0, 1], 300)
+    X = np.c_[rng.lognormal(y, 0.7), rng.normal(3 * y, 1), rng.lognormal(-y, 0.3)]
+    model = fitted_model(CircuitClassifier(leaves=leaves, random_state=0).fit(X, y))
+    values = model.factory.circuit.inputs.transform(X)
+    expected = (values[y == 1].mean(axis=0) - values[y == 0].mean(axis=0)) / values.std(axis=0)
+    np.testing.assert_allclose(np.diff(_standard_means(model, model), axis=0)[0], expected, rtol=0.03)
 
 
 def test_features_of_one_sensor_go_missing_together():

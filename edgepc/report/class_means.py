@@ -1,10 +1,10 @@
-"""Where each class lies, read from a circuit's statistics."""
+"""Where each class lies and how far the rows spread, read from a circuit's statistics."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from edgepc_device.circuit import TINY, Block, Circuit, Floats, Kind
+from edgepc_device.circuit import TINY, Block, Circuit, Floats, Inputs, Kind
 
 
 def class_means(circuit: Circuit) -> Floats:
@@ -12,31 +12,51 @@ def class_means(circuit: Circuit) -> Floats:
 
     The mean is taken over transformed values, so for a warped feature it is a typical value.
     """
+    return circuit.inputs.restore(_moments(circuit)[0])
+
+
+def overall_spread(circuit: Circuit) -> Floats:
+    """(features,): the standard deviation of transformed values, over all classes, which count alike."""
+    means, squares = _moments(circuit).mean(axis=1)
+    return np.asarray(np.sqrt(np.maximum(squares - means**2, 0)))
+
+
+def _moments(circuit: Circuit) -> Floats:
+    """(2, roots, features): the mean of each transformed value, and of its square."""
     blocks, first = circuit.blocks(), circuit.unit_start
     # Block -> (roots, units): the share of each root's probability that passes through each unit.
     flows: dict[int, Floats] = {
         block: np.equal.outer(circuit.roots, np.arange(first[block], first[block + 1])).astype(np.float64)
         for block in circuit.root_blocks
     }
-    sums, weights = np.zeros((2, len(circuit.roots), len(circuit.inputs)))
+    weights = np.zeros((len(circuit.roots), len(circuit.inputs)))
+    sums = np.zeros((2, *weights.shape))
     for index in reversed(range(len(blocks))):
         block, flow = blocks[index], flows.pop(index, None)
         if flow is None or block.kind == Kind.CATEGORICAL:
             continue
         if block.kind.is_leaf:
-            count, total = _counts_and_sums(block)
-            sums[:, block.links] += flow @ (total / (count + TINY))
-            weights[:, block.links] += flow @ np.broadcast_to(count > 0, total.shape)
+            count, *totals = _leaf_sums(block, circuit.inputs)
+            sums[:, :, block.links] += flow @ (np.array(totals) / (count + TINY))
+            weights[:, block.links] += flow @ np.broadcast_to(count > 0, totals[0].shape)
         else:
             for child, share in zip(block.links.tolist(), _child_flows(block, flow), strict=True):
                 flows[child] = flows.get(child, 0) + share
-    return circuit.inputs.restore(sums / np.where(weights > 0, weights, np.nan))
+    return sums / np.where(weights > 0, weights, np.nan)
 
 
-def _counts_and_sums(leaf: Block) -> tuple[Floats, Floats]:
+def _leaf_sums(leaf: Block, inputs: Inputs) -> tuple[Floats, Floats, Floats]:
+    """Each unit's counts, sums and sums of squares."""
     if leaf.kind == Kind.MULTIVARIATE:
-        return leaf.stats[:, :1], leaf.stats[:, 1 : 1 + len(leaf.links)]
-    return leaf.stats[:, :, 0], leaf.stats[:, :, 1]
+        size = len(leaf.links)
+        diagonal = size + np.cumsum(np.arange(1, size + 1))
+        return leaf.stats[:, :1], leaf.stats[:, 1 : 1 + size], leaf.stats[:, diagonal]
+    count, total = leaf.stats[:, :, 0], leaf.stats[:, :, 1]
+    if leaf.kind == Kind.GAUSSIAN:
+        return count, total, leaf.stats[:, :, 2]
+    # A binomial leaf keeps no squares, so these are the ones that it expects.
+    mean, trials = total / (count + TINY), inputs.size[leaf.links] - 1
+    return count, total, total * (1 + mean - mean / np.maximum(trials, 1))
 
 
 def _child_flows(block: Block, flow: Floats) -> list[Floats]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edgepc.report.class_means import class_means
+from edgepc.report.class_means import class_means, overall_spread
 from edgepc.report.content import (
     Headline,
     Report,
@@ -25,6 +25,7 @@ from edgepc_device.windows import WindowSpec
 
 _MOST_LISTED = 60  # features; a wider table is summed up
 _NOTABLE_SHIFT = 0.1  # standard deviations
+_NO_SPREAD = 1e-6  # less is rounding
 
 
 @dataclass(frozen=True)
@@ -174,7 +175,7 @@ def _state(bundle: Model, learned: State) -> list[Section]:
         Section("State", table=Table([], facts)),
         Section(
             "What the device has learned",
-            "Shifts are in standard deviations of the training rows.",
+            "Shifts are in standard deviations of the transformed training rows, with equal classes.",
             table=Table(["class", "rows", "largest shifts"], rows, numeric=[1]),
         ),
     ]
@@ -189,10 +190,10 @@ def _standard_means(model: Model, bundle: Model) -> Floats:
     means = np.full((len(model.class_prior), len(model.schema)), np.nan)
     for branch in model.branches:
         means[branch.classes] = class_means(branch.circuit)
-    inputs = bundle.factory.circuit.inputs
-    trials = np.array([max(1, feature.trials) for feature in model.schema.features])
-    # A count has no scale of its own. Half of its range is the largest deviation that it can have.
-    return means / np.where(inputs.family == Family.COUNT, trials / 2, inputs.scale)
+    factory = bundle.factory.circuit
+    spread = overall_spread(factory)
+    # A feature that was constant in training has no spread, and keeps its transformed units.
+    return factory.inputs.transform(means) / np.where(spread > _NO_SPREAD, spread, 1)
 
 
 def _shifts(bundle: Model, adapted: Model) -> Floats:
