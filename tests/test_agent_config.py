@@ -55,6 +55,7 @@ def test_the_sample_shows_every_setting_and_names_no_broker(tmp_path):
         (MQTT + "state = 'state'", "belongs above the line [mqtt]"),
         ("[mqtt]\nbroker = '127.0.0.1:1883'", "mqtts://host:8883"),
         ("[mqtt]\nbroker = 'mqtt://me:s3cret@127.0.0.1'", "must not hold credentials"),
+        (MQTT + "port = 1883", "part of the broker's URL"),
         (MQTT + "password = 's3cret'", "password_file"),
         (MQTT + "username = 'me'\npassword_file = 'absent'", "absent: No such file"),
         (MQTT + "ca_file = 'ca.pem'", "does not start with mqtts://"),

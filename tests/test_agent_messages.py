@@ -70,6 +70,7 @@ def test_the_ways_to_write_a_row_agree(session):
         ({"x": X, "id": "a" * 999}, "longer than 200"),
         ({"x": X, "t": "noon"}, '"t" must be a finite number'),
         (X, 'needs "x"'),
+        (X | {"label": "grass"}, 'needs "x" around its features'),
         ({"signals": {"ax": 1}}, "train with --logs"),
         ({"label": "grass"}, "needs one of"),
         ({"from": 5, "to": 1, "label": "grass"}, "ends before it starts"),
@@ -151,6 +152,21 @@ def test_a_density_learns_from_every_row(tmp_path):
     *replies, error, status = talk(session, *rows(5, labelled=False), *rows(1), STATUS)
     assert list(replies[0]) == ["id", "log_prob", "novel"]
     assert "takes no labels" in error["error"] and status["updates"] == 5
+
+
+def test_an_unknown_category_is_logged_once_for_each_feature(tmp_path, caplog):
+    table = sensor_table()[0][["ax"]].assign(
+        tyre=["slick", "knobby"] * 150, mode=["eco", "eco", "auto"] * 100
+    )
+    CircuitDensity(random_state=0).fit(table).export(tmp_path / "bundle")
+    session = session_for(tmp_path / "bundle")
+    talk(session, {"x": {"ax": 1}}, {"x": [1, None, "ECO"]}, {"x": [1, "", "auto"]})
+    assert "never saw" not in caplog.text
+    talk(session, {"x": {"Tyre": "bald"}}, {"x": [1, "flat", "boost"]}, {"x": [1, "flat", "turbo"]})
+    assert [message.split(".")[0] for message in caplog.messages if "never saw" in message] == [
+        "feature 'tyre': training never saw \"bald\"",
+        "feature 'mode': training never saw \"boost\"",
+    ]
 
 
 def test_streamed_windows_equal_those_of_training(raw):

@@ -26,6 +26,7 @@ from edgepc_device.agent.session import Session
 log = logging.getLogger(__name__)
 
 MOST_BYTES = 16 << 20  # of the messages that wait for an answer
+_WORDS = {b"null": None, b"true": 1.0, b"false": 0.0}
 CONTROL_ROOM = 100  # places in the queue that only operations may take, so a flood cannot keep them out
 REMEMBERED = 1000  # labels, in case they are delivered again
 BATCH = 256  # messages between two looks at the timers
@@ -230,6 +231,6 @@ def _one_number(payload: bytes) -> float | None:
     try:
         return float(payload)
     except ValueError:
-        if payload.strip() == b"null":
-            return None
+        if (word := payload.strip().lower()) in _WORDS:
+            return _WORDS[word]
         raise ValueError(f"{payload[:60].decode(errors='replace')!r} is not one number") from None

@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
+from edgepc_device.agent.categories import UnknownCategories
 from edgepc_device.agent.config import Config
 from edgepc_device.agent.history import Entry, History
 from edgepc_device.agent.messages import Message, check_fields, number, show, word
@@ -41,6 +42,7 @@ class Session:
         model = learner.rule.bundle
         self._schema, self._is_density = model.schema, not model.classes
         self._history = History(config.history, len(model.schema))
+        self._unknown = UnknownCategories(model.schema)
         self._clock: float | None = None  # the last "t", or None while times are those of arrival
         self._drift = Drift()
         self._novelty: Novelty | None = None
@@ -73,6 +75,8 @@ class Session:
             return self._row(message, arrival, repeat)
         if "signals" in message:
             return self._sample(message, arrival)
+        if bare := [n for n in list(message)[:9] if n not in LATE_LABEL and self._is_feature(n)]:
+            raise ValueError(f'a row needs "x" around its features, as in {{"x": {{{show(bare[0])}: ...}}}}')
         if "label" in message:
             return self._late_label(message, arrival)
         hint = next(
@@ -80,6 +84,9 @@ class Session:
             "",
         )
         raise ValueError(f'a message needs "x" (a row), "signals" (a raw sample), "label" or "op".{hint}')
+
+    def _is_feature(self, name: str) -> bool:
+        return self._schema.names.find(name) is not None
 
     def describe(self) -> str:
         kind = "a density" if self._is_density else f"{len(self.learner.classes)} classes"
@@ -104,6 +111,8 @@ class Session:
         moment = (arrival or time.time()) if stamp is None else stamp
         entry = Entry(row, None if row_id is None else spelling(row_id), moment, moment)
         unusual = self._predict(reply, row)
+        if self._unknown.watched:
+            self._unknown.report(message["x"], row)
         if explain:
             reply["surprising"] = self._surprising(row)
         if not repeat:
