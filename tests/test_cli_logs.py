@@ -50,6 +50,7 @@ def test_runs_without_labels_train_a_density(folder):
 
 def test_logs_and_tables_are_not_mixed_up():
     assert "--window" in refusal("train", "--logs", "train.csv", "-o", "new")
+    assert all("add --logs" in refusal(command, "mower", "test.csv") for command in ("evaluate", "predict"))
     assert "one table" in refusal("train", "--logs", "imu0.csv", "imu1.csv", "--window", "1", "-o", "new")
     edgepc("train", save(garden(0), "table.csv"), "--label", "ground", "-o", "tabular")
     assert "trained on a table" in refusal("predict", "tabular", "--logs", "test.csv")

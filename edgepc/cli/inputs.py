@@ -18,7 +18,6 @@ from edgepc.tables.checks import check_values
 from edgepc.tables.training import with_labels
 from edgepc_device.learner import Learner
 from edgepc_device.model import Model
-from edgepc_device.schema import Schema
 from edgepc_device.windows import WindowSpec
 
 _log = logging.getLogger(__name__)
@@ -44,18 +43,26 @@ def bundle_files(bundle: Path) -> dict[str, int]:
 
 
 def read_rows(
-    files: Sequence[Path], schema: Schema, arguments: Namespace, text: Sequence[str], label: str | None = None
+    files: Sequence[Path], model: Model, arguments: Namespace, text: Sequence[str], label: str | None = None
 ) -> pd.DataFrame:
     """The model's features, and the columns in `text`."""
-    table = read_table(
-        files,
-        text=text,
-        ignore=arguments.ignore,
-        schema=schema,
-        label=label,
-        dialect=options.dialect(arguments),
-    )
-    check_values(table, schema)
+    try:
+        table = read_table(
+            files,
+            text=text,
+            ignore=arguments.ignore,
+            schema=model.schema,
+            label=label,
+            dialect=options.dialect(arguments),
+        )
+    except ValueError as error:
+        if "windows" not in model.notes:
+            raise
+        raise ValueError(
+            f"{arguments.bundle} was trained on raw logs: to give it a list of runs, add --logs. "
+            f"Read as a table of window features, {error}"
+        ) from None
+    check_values(table, model.schema)
     return table
 
 
@@ -89,11 +96,11 @@ def read_labelled(files: Sequence[Path], model: Model, arguments: Namespace) -> 
     if not len(model.classes):
         if arguments.label:
             raise ValueError(f"{arguments.bundle} is a density, which has no classes: leave out --label")
-        return Rows(read_rows(files, model.schema, arguments, text=[]), model.schema, None)
+        return Rows(read_rows(files, model, arguments, text=[]), model.schema, None)
     label = arguments.label or model.notes.get("label")
     if not isinstance(label, str):
         raise ValueError(f"{arguments.bundle} does not record which column holds the classes: pass --label")
     if arguments.label and model.schema.names.find(label) is not None:
         raise ValueError(f"--label: {label!r} is one of the model's features")
-    table = read_rows(files, model.schema, arguments, text=[label], label=None if arguments.label else label)
+    table = read_rows(files, model, arguments, text=[label], label=None if arguments.label else label)
     return Rows(with_labels(table, label), model.schema, label)

@@ -38,7 +38,10 @@ def run(arguments: Namespace) -> None:
         spec = window_spec(learner.rule.bundle, arguments.bundle)
         table, keep = read_windows(arguments.data, spec, arguments).X.reset_index(), ["run", "t"]
     else:
-        table, keep = read_rows(arguments.data, learner.schema, arguments, arguments.keep), arguments.keep
+        table, keep = (
+            read_rows(arguments.data, learner.rule.bundle, arguments, arguments.keep),
+            arguments.keep,
+        )
     labels = [_as_text(word) for word in runtime.classes]
     header = ["label", "log_prob", *(f"p_{word}" for word in runtime.classes)] if labels else ["log_prob"]
     kept = [f"input_{name}" if name in header else _as_text(name) for name in keep]
