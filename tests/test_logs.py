@@ -165,6 +165,7 @@ def test_a_run_in_milliseconds_or_newest_first_is_named(tmp_path, caplog, change
     read_logs(runs, spec)
     [notice] = [message for message in caplog.messages if "run 'b' gives no window" in message]
     assert "must rise" in notice and "'time_ms'" in notice and "shorter" not in notice
+    assert [signal.rate for signal in read_logs(runs, 1.0).spec.signals] == [100, 100, 10]
 
 
 def test_a_labelled_time_without_windows_is_named(runs, caplog):

@@ -114,7 +114,9 @@ def _read_list(path: Path, dialect: Dialect) -> pd.DataFrame:
 def fit_spec(runs: Sequence[Run], seconds: float) -> WindowSpec:
     """Choose each signal's features from its rate."""
     empty = WindowSpec(seconds, ())
-    recordings = [recording for run in runs for recording in run.recordings]
+    # A run in other units or in reverse gives no window, as `cut` will say, and must not distort the rates.
+    sound = [run for run in runs if any(_keeps_pace(r, seconds) for r in run.recordings)]
+    recordings = [recording for run in sound or runs for recording in run.recordings]
     left_out = {name: "it holds text" for recording in recordings for name in recording.text}
     signals = []
     for name in dict.fromkeys(name for recording in recordings for name in recording.signals):
@@ -142,6 +144,10 @@ def fit_spec(runs: Sequence[Run], seconds: float) -> WindowSpec:
     notices.report_suspects(recordings, [signal.name for signal in signals])
     ignored = {*left_out, *(name for recording in recordings for name in recording.ignored)}
     return replace(empty, signals=tuple(signals), ignored=tuple(sorted(ignored)))
+
+
+def _keeps_pace(recording: Recording, seconds: float) -> bool:
+    return len(recording.times) > 1 and bool(0 <= np.median(np.diff(recording.times)) <= seconds)
 
 
 def _rate(steps: np.ndarray) -> float:
