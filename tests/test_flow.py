@@ -368,7 +368,7 @@ def test_an_outage_of_the_only_telling_sensor_does_not_undo_adaptation():
         return rng.normal(size=(count, 3)) + np.outer(3 * y + shift, [1, 0, 0]), y
 
     model, test = (
-        CircuitClassifier(random_state=0).fit(*rows(400, 0)).partial_fit(*rows(400, 9)),
+        CircuitClassifier(random_state=0).fit(*rows(400, 0)).partial_fit(*rows(8000, 9)),
         rows(2000, 9),
     )
     X, y = rows(100_000, 9)
