@@ -257,9 +257,9 @@ def test_a_class_with_no_new_rows_learns_the_direction_of_a_shift_from_the_other
 
 def test_pooling_is_due_at_the_same_rows_wherever_counting_resumes():
     due = [0]
-    while due[-1] < 40_000:
+    while due[-1] < 120_000:
         due.append(next_pooling(due[-1]))
-    assert due[1:4] == [8, 10, 13] and due[-1] - due[-2] == 4096
+    assert due[1:4] == [8, 10, 13] and due[-1] - due[-2] == 16384
     assert [next_pooling(row - 1) for row in due[1:]] == due[1:]
 
 

@@ -101,10 +101,13 @@ class Learner:
     def learn(self, rows: Floats, y: Any = None) -> None:
         """Learn rows in order, with a label each unless this is a density. If one is invalid, none is."""
         rule, y = self.rule, y.tolist() if type(y) is np.ndarray else y
-        labels = rule.engine.model.classes.find_exactly(y) if type(y) is list and rule.started else None
-        if labels and len(labels) == len(rows):
-            self._learn(rows, labels)
-            return
+        if type(y) is list and len(y) == 1 == len(rows) and rule.started:  # A robot's usual call.
+            label = rule.engine.model.classes.find(y[0]) if type(y[0]) in (str, int) else None
+            if label is not None:
+                rule.learn(rows, _ONE_LABEL[label])
+                self.updates += 1
+                self.class_rows[label] += 1
+                return
         labels, classes = self._encode_labels(y, len(rows))
         if not labels:
             return
@@ -122,7 +125,7 @@ class Learner:
         self._learn(rows[first:], labels[first:])
 
     def _learn(self, rows: Floats, labels: list[int]) -> None:
-        self.rule.learn(rows, _ONE_LABEL[labels[0]] if len(labels) == 1 else np.array(labels, np.intp))
+        self.rule.learn(rows, np.array(labels, np.intp))
         self.updates += len(labels)
         for label in labels:
             self.class_rows[label] += 1

@@ -95,13 +95,6 @@ class Vocabulary:
         """Whether no word is a number, or reads as a whole one."""
         return all(isinstance(w, str) and not _WHOLE_NUMBER.fullmatch(spelling(w)) for w in self.words)
 
-    def find_exactly(self, values: list[Any]) -> list[int] | None:
-        """The quick way to `find` many words: None unless each one is written as it is listed."""
-        try:
-            return list(map(self._equal.__getitem__, values))
-        except (KeyError, TypeError):
-            return None
-
     def with_word(self, value: object) -> Vocabulary:
         """This vocabulary and one more word, in the type of the others where it can have that type."""
         text = spelling(value)

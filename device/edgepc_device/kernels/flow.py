@@ -202,7 +202,7 @@ def _descend(m: Memory, branch: Pointer, label: int, stats: Pointer) -> None:
                     flows[m.ints[block[L.LINKS] + child] + unit] += flow
 
 
-@kernel(types.boolean(*L.BUFFERS, types.float64[::1], L.ROWS, types.intp[::1]))
+@kernel(types.boolean(*L.BUFFERS, types.float64[::1], L.ROWS, types.intp[::1]), allocates=False)
 def learn(ints: Any, singles: Any, doubles: Any, stats: Any, rows: Any, labels: Any) -> bool:
     """Score each row, then add it to the local branch. If one is invalid, learn none and return False."""
     short_loops()

@@ -39,8 +39,8 @@ def inline(function: Callable[..., Any]) -> Any:
 class Kernel:
     """A function that Python calls. It is compiled, or read from the cache, at its first use."""
 
-    def __init__(self, function: Callable[..., Any], signature: Any) -> None:
-        self._function, self._signature = function, signature
+    def __init__(self, function: Callable[..., Any], signature: Any, allocates: bool) -> None:
+        self._function, self._signature, self._allocates = function, signature, allocates
         KERNELS.append(self)
 
     def __call__(self, *arguments: Any) -> Any:
@@ -76,7 +76,8 @@ class Kernel:
     def _compile(self, folder: Path | None) -> Any:
         previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder or "")
         try:
-            compiler = numba.njit(self._signature, cache=bool(folder), no_cfunc_wrapper=True, **_OPTIONS)
+            options = {"cache": bool(folder), "no_cfunc_wrapper": True, "_nrt": self._allocates, **_OPTIONS}
+            compiler = numba.njit(self._signature, **options)
             return compiler(self._function)
         finally:
             numba.config.CACHE_DIR = previous
@@ -85,9 +86,12 @@ class Kernel:
 KERNELS: list[Kernel] = []
 
 
-def kernel(signature: Any) -> Callable[[Callable[..., Any]], Kernel]:
-    """Mark a function that Python calls, with its one numba signature, such as "f8(f8[:, ::1], i8)"."""
-    return lambda function: Kernel(function, signature)
+def kernel(signature: Any, *, allocates: bool = True) -> Callable[[Callable[..., Any]], Kernel]:
+    """Mark a function that Python calls, with its one numba signature, such as "f8(f8[:, ::1], i8)".
+
+    One that makes no arrays is quicker to call, since its arguments need no reference counts.
+    """
+    return lambda function: Kernel(function, signature, allocates)
 
 
 def _digest(files: list[Path]) -> bytes:

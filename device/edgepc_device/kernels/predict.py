@@ -10,7 +10,7 @@ from edgepc_device.kernels import layout as L
 from edgepc_device.kernels.evaluate import evaluate_branch, read_row
 from edgepc_device.kernels.jit import inline, inner, kernel
 from edgepc_device.kernels.layout import Memory, Pointer
-from edgepc_device.kernels.simd import at, short_loops, start
+from edgepc_device.kernels.simd import at, exp, first_lane, log, short_loops, splat, start
 
 # What `predict` writes for a row, in this order. UNITS is the log-value of every unit of the last branch.
 PROBA, LOG_JOINT, LOG_PROB, UNITS = 1, 2, 4, 8
@@ -28,7 +28,8 @@ DECISIVE = 0.3
 @inline
 def _add_logs(a: float, b: float) -> float:
     high, low = max(a, b), min(a, b)
-    return high + math.log(1 + math.exp(low - high)) if low > high - 36 else high
+    # In float32, as the values were, and with no branch to mispredict. A gap of NaN, from -inf, adds 0.
+    return high + first_lane(log(splat(1) + exp(splat(low - high))))
 
 
 @inner
@@ -103,9 +104,9 @@ def is_evaluated(m: Memory, row: Pointer) -> bool:
 def _posterior(m: Memory, likelihoods: Pointer, out: Pointer) -> None:
     short_loops()
     prior, classes = at(m.doubles, m.ints[L.LOG_PRIOR]), m.ints[L.CLASSES]
-    peak, mass = -np.inf, 0.0
+    peak, mass, coldness = -np.inf, 0.0, 1 / m.doubles[L.TEMPERATURE]
     for label in range(classes):
-        out[label] = likelihoods[label] / m.doubles[L.TEMPERATURE] + prior[label]
+        out[label] = likelihoods[label] * coldness + prior[label]
         peak = max(peak, out[label])
     for label in range(classes):
         out[label] = math.exp(out[label] - peak)
@@ -191,7 +192,7 @@ def answer(m: Memory, wanted: int, out: Pointer) -> None:
             out[unit] = m.singles[first[L.UNITS] + unit]
 
 
-@kernel(types.boolean(*L.BUFFERS, L.ROWS, types.float64[:, ::1], types.intp))
+@kernel(types.boolean(*L.BUFFERS, L.ROWS, types.float64[:, ::1], types.intp), allocates=False)
 def predict(ints: Any, singles: Any, doubles: Any, rows: Any, out: Any, wanted: int) -> bool:
     """Answer for each row. False if one is invalid."""
     short_loops()
