@@ -375,3 +375,26 @@ def test_an_outage_of_the_only_telling_sensor_does_not_undo_adaptation():
     X[:, 0] = np.nan
     before = model.score(*test)
     assert before > 0.9 and model.partial_fit(X, y).score(*test) > before - 0.02
+
+
+@pytest.mark.parametrize(
+    "laid_out",
+    [
+        np.asfortranarray,
+        lambda rows: np.repeat(rows, 2, axis=1)[:, ::2],
+        lambda rows: rows[:, ::-1].copy()[:, ::-1],
+        lambda rows: rows.astype(">f8"),
+        lambda rows: np.frombuffer(rows.tobytes()).reshape(rows.shape),
+    ],
+    ids=["by column", "strided", "reversed", "big-endian", "read-only"],
+)
+def test_how_an_array_lies_in_memory_changes_nothing(bundle, laid_out):
+    table, y = sensor_table(20, shift=1.0)
+    plain, answers = np.ascontiguousarray(table), []
+    for X in (plain, laid_out(plain)):
+        runtime = Runtime.load(bundle)
+        runtime.update(X[:10], y[:10])
+        for index in range(10, 20):
+            runtime.update(X[index : index + 1], y[index : index + 1])
+        answers.append(np.vstack([runtime.predict_proba(X[:1]), runtime.predict_proba(X)]))
+    np.testing.assert_array_equal(*answers)

@@ -17,6 +17,8 @@ from edgepc_device.model import Model
 
 BATCH_ROWS = 100  # From here on, vector lanes hold rows instead of units.
 
+_empty = np.empty
+
 # Another evaluator of the factory branch: from rows to their (rows, classes) log-likelihoods.
 Factory = Callable[[Floats], Floats]
 
@@ -28,7 +30,7 @@ class Engine:
         self.model = model
         self.buffers = self._ints, self._singles, self._doubles = lay_out(model)
         self._classes, self._stats = len(model.class_prior), model.branches[-1].circuit.stats
-        self._predict = predict.predict.compiled
+        self._predict, self._one_answer = predict.predict.unchecked, (1, self._classes)
         for index, branch in enumerate(model.branches):
             derive(*self.buffers, branch.circuit.stats, index, np.arange(len(branch.circuit)))
 
@@ -48,7 +50,12 @@ class Engine:
         return self._doubles[L.SCORED : L.ADAPTED_HITS + 1]
 
     def proba(self, rows: Floats, factory: Factory | None = None) -> Floats:
-        return self._run(rows, self._classes, predict.PROBA, factory)
+        if factory is not None or len(rows) != 1:
+            return self._run(rows, self._classes, predict.PROBA, factory)
+        out = _empty(self._one_answer)  # A robot's usual call, in which Python is a third of the time.
+        if not self._predict(self._ints, self._singles, self._doubles, rows, out, predict.PROBA):
+            self.refuse(rows)
+        return out
 
     def log_joint(self, rows: Floats) -> Floats:
         """(rows, classes): log p(x, y)."""
@@ -70,7 +77,7 @@ class Engine:
 
     def learn(self, rows: Floats, labels: NDArray[np.intp]) -> None:
         """Score rows, and add them by their flows to the last branch, which must be local."""
-        if not flow.learn.compiled(self._ints, self._singles, self._doubles, self._stats, rows, labels):
+        if not flow.learn.unchecked(self._ints, self._singles, self._doubles, self._stats, rows, labels):
             self.refuse(rows)
 
     def score(self, rows: Floats, labels: NDArray[np.intp]) -> None:
@@ -90,7 +97,7 @@ class Engine:
         if len(rows) >= BATCH_ROWS and wanted < predict.UNITS:
             valid = tiles.predict(*self.buffers, rows, out, wanted, tiles.workspace(self._ints))
         else:
-            valid = self._predict(self._ints, self._singles, self._doubles, rows, out, wanted)
+            valid = predict.predict.compiled(self._ints, self._singles, self._doubles, rows, out, wanted)
         if not valid:
             self.refuse(rows)
         return out

@@ -23,6 +23,7 @@ from edgepc_device.vocabulary import Vocabulary, is_missing, suggestion
 MAX_NEW_CLASSES = 64  # beyond those of the bundle
 MAX_LABEL_LENGTH = 256
 
+_ARRAY, _PLAIN_LABELS = np.ndarray, {str, int}
 _ONE_LABEL = list(np.arange(MAX_CLASSES, dtype=np.intp)[:, None])  # quicker than making the array each time
 
 
@@ -100,9 +101,9 @@ class Learner:
 
     def learn(self, rows: Floats, y: Any = None) -> None:
         """Learn rows in order, with a label each unless this is a density. If one is invalid, none is."""
-        rule, y = self.rule, y.tolist() if type(y) is np.ndarray else y
+        rule, y = self.rule, y.tolist() if type(y) is _ARRAY else y
         if type(y) is list and len(y) == 1 == len(rows) and rule.started:  # A robot's usual call.
-            label = rule.engine.model.classes.find(y[0]) if type(y[0]) in (str, int) else None
+            label = rule.engine.model.classes.exact.get(y[0]) if type(y[0]) in _PLAIN_LABELS else None
             if label is not None:
                 rule.learn(rows, _ONE_LABEL[label])
                 self.updates += 1

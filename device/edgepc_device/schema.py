@@ -16,7 +16,8 @@ from edgepc_device.vocabulary import Vocabulary, Word, is_missing, suggestion
 
 LARGEST_VALUE = float(np.finfo(np.float32).max)  # the ONNX graph takes float32
 
-_FLOAT64, _contiguous = np.dtype(np.float64), np.ascontiguousarray
+# Finding a name in numpy takes as long as each of the checks that use these.
+_ARRAY, _FLOAT64, _contiguous = np.ndarray, np.dtype(np.float64), np.ascontiguousarray
 _PLAIN = {float, int, type(None), np.float64}
 
 
@@ -110,7 +111,7 @@ class Schema:
 
         The range of the values is left to `check`, or to the kernels, which do it in passing.
         """
-        if type(X) is np.ndarray and X.dtype is _FLOAT64 and X.ndim == 2 and X.shape[1] == self._plain_width:
+        if type(X) is _ARRAY and X.dtype is _FLOAT64 and X.ndim == 2 and X.shape[1] == self._plain_width:
             return _contiguous(X)
         if type(X) is list and self._all_numeric and all(map(self._is_plain, X)) and X:
             return np.array(X, np.float64)

@@ -58,7 +58,7 @@ class Vocabulary:
 
     def __init__(self, words: Iterable[object]) -> None:
         self.words = tuple(map(as_word, words))
-        self._equal = {word: index for index, word in enumerate(self.words)}
+        self.exact = {word: index for index, word in enumerate(self.words)}
         self._spelt = {spelling(word): index for index, word in enumerate(self.words)}
         self._folded: dict[str, list[int]] = {}
         for text, index in self._spelt.items():
@@ -77,13 +77,13 @@ class Vocabulary:
 
     def find(self, value: object) -> int | None:
         """The index of a word, or None if it is unknown."""
-        if isinstance(value, (str, int, float)) and value in self._equal:
-            return self._equal[value]
+        if isinstance(value, (str, int, float)) and value in self.exact:
+            return self.exact[value]
         text = spelling(value)
         if text in self._spelt:
             return self._spelt[text]
-        if (truth := _TRUTHS.get(text.casefold())) is not None and truth in self._equal:
-            return self._equal[truth]
+        if (truth := _TRUTHS.get(text.casefold())) is not None and truth in self.exact:
+            return self.exact[truth]
         matches = self._folded.get(text.casefold(), [])
         if len(matches) > 1:
             options = " or ".join(repr(self.words[index]) for index in matches)

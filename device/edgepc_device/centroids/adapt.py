@@ -145,7 +145,8 @@ _DOUBLES, _CENTROIDS = types.float64[::1], types.Array(types.float32, 1, "C", re
         _DOUBLES,
         L.ROWS,
         types.intp[::1],
-    )
+    ),
+    allocates=False,
 )
 def learn(
     ints: Any,

@@ -23,8 +23,10 @@ from edgepc_device.kernels.simd import (
     add_scaled,
     at,
     load,
-    load_rounded,
+    load_doubles,
     log,
+    maximum,
+    rounded,
     short_loops,
     splat,
     start,
@@ -65,21 +67,24 @@ def _binomial(m: Memory, block: Pointer, moments: Pointer, strength: float, out:
     short_loops()
     width, plane, combined = block[L.WIDTH], block[L.FAN] * block[L.WIDTH], 0.0
     links, sizes = at(m.ints, block[L.LINKS]), at(m.singles, L.SIZE * m.ints[L.STRIDE])
-    # The logarithms are most of an update's cost, so they are taken a vector at a time.
-    odds = at(m.singles, m.ints[L.SCRATCH_SINGLES] + 2 * m.ints[L.SCRATCH_STRIDE])
-    for first in range(0, block[L.FAN], LANES):
-        count = min(LANES, block[L.FAN] - first)
+    # Divisions and logarithms are most of an update's cost, so they are taken many vectors at a time.
+    successes = at(m.singles, m.ints[L.SCRATCH_SINGLES])
+    failures, one = at(successes, L.CHUNK), splat(1)
+    for first in range(0, block[L.FAN], L.CHUNK):
+        count = min(L.CHUNK, block[L.FAN] - first)
         for lane in range(count):
             own = at(moments, 2 * (first + lane))
-            failures = max(own[0] * (sizes[links[first + lane]] - 1.0) - own[1], 0.0) + strength
-            odds[lane] = min(max((own[1] + strength) / failures, 1e-37), 1e37)
-        ratio, one = load(odds, 0), splat(1)
-        rounded_away = where(one - ratio, ratio - ((one + ratio) - one), splat(0))  # makes it log1p
-        store(odds, 0, log(ratio))
-        store(odds, LANES, log(one + ratio) + rounded_away)
+            successes[lane] = own[1] + strength
+            failures[lane] = max(own[0] * (sizes[links[first + lane]] - 1.0) - own[1], 0.0) + strength
+        for lane in range(0, count, LANES):
+            odds = maximum(load(successes, lane) / load(failures, lane), splat(1e-37))
+            odds = where(splat(1e37) - odds, odds, splat(1e37))
+            rounded_away = where(one - odds, odds - ((one + odds) - one), splat(0))  # makes it log1p
+            store(successes, lane, log(odds))
+            store(failures, lane, log(one + odds) + rounded_away)
         for lane in range(count):
-            none = (1.0 - sizes[links[first + lane]]) * odds[LANES + lane]
-            out[(first + lane) * width], out[plane + (first + lane) * width] = odds[lane], none
+            none = (1.0 - sizes[links[first + lane]]) * failures[lane]
+            out[(first + lane) * width], out[plane + (first + lane) * width] = successes[lane], none
             combined += none
     out[2 * plane] = combined
 
@@ -138,7 +143,7 @@ def publish(m: Memory, block: Pointer, unit: int, moments: Pointer) -> None:
     for column in range(0, size, LANES):
         panel = at(mean, rows + LANES + column * rows)
         for row in range(size):
-            store(panel, row * LANES, load_rounded(inverse, row * rows + column) * splat(mass))
+            store(panel, row * LANES, rounded(load_doubles(inverse, row * rows + column)) * splat(mass))
 
 
 @inline

@@ -238,9 +238,11 @@ def _sum(m: Memory, block: Pointer) -> None:
         peak, result = splat(-np.inf), splat(0)
         for child in range(block[L.FAN]):
             peak = maximum(load(values, links[child]) + load(weights, child * width), peak)
-        for child in range(block[L.FAN]):
-            result += exp(load(values, links[child]) + load(weights, child * width) - peak)
-        store(values, block[L.UNITS], peak + log(result))
+        if block[L.FAN] > 1:
+            for child in range(block[L.FAN]):
+                result += exp(load(values, links[child]) + load(weights, child * width) - peak)
+            peak += log(result)
+        store(values, block[L.UNITS], peak)
 
 
 @inline

@@ -13,7 +13,16 @@ from edgepc_device.kernels.evaluate import evaluate_branch, exponentiate, gather
 from edgepc_device.kernels.jit import inline, inner, kernel
 from edgepc_device.kernels.layout import Memory, Pointer, padded
 from edgepc_device.kernels.predict import evaluate_row, is_evaluated, score_row
-from edgepc_device.kernels.simd import add_scaled, at, short_loops, start
+from edgepc_device.kernels.simd import (
+    LANES,
+    add_scaled,
+    at,
+    load_doubles,
+    short_loops,
+    splat_double,
+    start,
+    store_doubles,
+)
 
 # A unit with less of a row's flow is not updated. Most have far less, and each update costs a derivation.
 LEAST_FLOW = 1e-3
@@ -63,14 +72,18 @@ def _fill_missing(m: Memory, block: Pointer, unit: int, moments: Pointer, missin
 def _rank_one(inverse: Pointer, size: int, offset: Pointer, weight: float, image: Pointer) -> None:
     """Sherman and Morrison: the inverse and log det after adding `weight * offset offset'`."""
     rows, growth = padded(size), 1.0
-    for column in range(rows):
-        image[column] = 0.0
-    for row in range(size):
-        add_scaled(image, at(inverse, row * rows), offset[row], rows)
+    for column in range(0, size, LANES):
+        result = splat_double(0)
+        for row in range(size):
+            result += splat_double(offset[row]) * load_doubles(inverse, row * rows + column)
+        store_doubles(image, column, result)
     for row in range(size):
         growth += weight * offset[row] * image[row]
-    for row in range(size):
-        add_scaled(at(inverse, row * rows), image, -image[row] * weight / growth, rows)
+    for column in range(0, size, LANES):
+        scaled = load_doubles(image, column) * splat_double(weight / growth)
+        for row in range(size):
+            line = at(inverse, row * rows)
+            store_doubles(line, column, load_doubles(line, column) - splat_double(image[row]) * scaled)
     inverse[size * rows] += math.log(growth)
 
 

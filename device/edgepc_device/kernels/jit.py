@@ -48,7 +48,7 @@ class Kernel:
 
     @cached_property
     def compiled(self) -> Any:
-        """The numba function, for callers that count nanoseconds."""
+        """The numba function."""
         root = _cache_root()
         if root is None:
             return self._compile(None)
@@ -61,6 +61,11 @@ class Kernel:
         except OSError as error:
             logger.warning("cannot use the kernel cache in %s (%s): compiling without it", root, error)
             return self._compile(None)
+
+    @cached_property
+    def unchecked(self) -> Any:
+        """The same at half the cost of a call, for arrays that are sure to have the signature's layout."""
+        return self.compiled.get_overload(self._signature)
 
     def _compile_sealed(self, folder: Path) -> Any:
         seal = folder / "seal"

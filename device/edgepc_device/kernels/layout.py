@@ -96,6 +96,8 @@ class Memory(NamedTuple):
     doubles: Pointer
 
 
+CHUNK = 128  # Scratch space holds at least two runs of this many singles.
+
 BUFFERS = (types.int32[::1], types.float32[::1], types.float64[::1])
 ROWS = types.Array(types.float64, 2, "C", readonly=True)
 STATISTICS = types.Array(types.float64, 1, "C", readonly=True)

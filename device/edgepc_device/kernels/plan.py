@@ -128,7 +128,7 @@ def _reserve_scratch(
     edges = max(int(c.unit_stats[c.kind > Kind.PRODUCT].max(initial=0)) for c in circuits)
     header[L.SCRATCH_STRIDE] = stride = _padded(max(joint, width))
     header[L.SCRATCH_INTS] = ints.reserve(joint + 1)
-    header[L.SCRATCH_SINGLES] = singles.reserve(4 * stride + width * width + _OVERRUN)
+    header[L.SCRATCH_SINGLES] = singles.reserve(max(4 * stride + width * width + _OVERRUN, 2 * L.CHUNK))
     header[L.SCRATCH_DOUBLES] = doubles.reserve(max(edges, 3 * stride + (joint + 1) * _padded(joint + 1)))
 
 

@@ -45,8 +45,9 @@ def mix_branch(m: Memory, index: int, values: Pointer, stride: int, jacobian: fl
     for label in range(m.ints[L.CLASSES]):
         value = values[roots[label] * stride] + jacobian if roots[label] >= 0 else -np.inf
         if index == 0:
-            factory[label] = value
-        joint[label] = _add_logs(joint[label], value + weights[label])
+            factory[label], joint[label] = value, value + weights[label]
+        else:
+            joint[label] = _add_logs(joint[label], value + weights[label])
 
 
 @inline

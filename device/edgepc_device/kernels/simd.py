@@ -1,4 +1,4 @@
-"""Pointers and float32 vectors for kernels.
+"""Pointers and vectors for kernels.
 
 A block has about ten units and a leaf a few dozen features. LLVM does not vectorise loops that short, so
 the kernels say so themselves. LLVM lowers these vectors to AVX on x86 and to pairs of NEON registers on Arm.
@@ -23,15 +23,16 @@ TILE = 64  # the lanes of the wide vectors that hold one value for each row of a
 
 
 class _Vector(types.Type):
-    def __init__(self, lanes: int) -> None:
-        self.lanes = lanes
-        super().__init__(f"Vector{lanes}")
+    def __init__(self, lanes: int, bits: int = 32) -> None:
+        self.lanes, self.bits = lanes, bits
+        super().__init__(f"Vector{lanes}x{bits}")
 
 
 @register_model(_Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: _Vector) -> None:
-        super().__init__(manager, vector, ir.VectorType(ir.FloatType(), vector.lanes))
+        element = ir.FloatType() if vector.bits == 32 else ir.DoubleType()
+        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
 
 
 _NARROW, _WIDE, _POINTER = _Vector(LANES), _Vector(TILE), types.CPointer(types.float32)
@@ -214,9 +215,10 @@ def _define_operator(operators: list[Any], instruction: str) -> None:
 _define_operator([operator.add, operator.iadd], "fadd")
 _define_operator([operator.sub, operator.isub], "fsub")
 _define_operator([operator.mul, operator.imul], "fmul")
+_define_operator([operator.truediv], "fdiv")
 
 
-_DOUBLES = types.CPointer(types.float64)
+_PRECISE, _DOUBLES = _Vector(LANES, 64), types.CPointer(types.float64)
 
 
 def _doubles_at(builder: Any, pointer: Any, lanes: int) -> Any:
@@ -224,11 +226,20 @@ def _doubles_at(builder: Any, pointer: Any, lanes: int) -> Any:
     return builder.bitcast(pointer, ir.VectorType(ir.DoubleType(), lanes).as_pointer())
 
 
-@_operation(lambda pointer, offset: _NARROW(_DOUBLES, types.intp))
-def load_rounded(builder: Any, pointer: Any, offset: Any) -> Any:
-    """Like `load`, from float64."""
-    wide = builder.load(_doubles_at(builder, builder.gep(pointer, [offset]), LANES), align=8)
-    return builder.fptrunc(wide, ir.VectorType(ir.FloatType(), LANES))
+@_operation(lambda pointer, offset: _PRECISE(_DOUBLES, types.intp))
+def load_doubles(builder: Any, pointer: Any, offset: Any) -> Any:
+    return builder.load(_doubles_at(builder, builder.gep(pointer, [offset]), LANES), align=8)
+
+
+@_operation(lambda pointer, offset, vector: types.void(_DOUBLES, types.intp, _PRECISE))
+def store_doubles(builder: Any, pointer: Any, offset: Any, vector: Any) -> None:
+    builder.store(vector, _doubles_at(builder, builder.gep(pointer, [offset]), LANES), align=8)
+
+
+splat_double = _operation(lambda x: _PRECISE(types.float64))(lambda builder, x: _broadcast(builder, x, LANES))
+rounded = _operation(lambda vector: _NARROW(_PRECISE))(
+    lambda builder, vector: builder.fptrunc(vector, ir.VectorType(ir.FloatType(), LANES))
+)
 
 
 @_operation(lambda target, source, factor: types.void(_DOUBLES, _DOUBLES, types.float64))

@@ -43,9 +43,9 @@ class Flow(Rule):
             require(fits and np.isfinite(self.given).all(), "the rule's arrays do not fit the local branch")
 
     def learn(self, rows: Floats, labels: Labels) -> None:
-        if self._half_life is None and self._learned + len(rows) < self._pooling_due:
+        if self._half_life is None and (learned := self._learned + len(rows)) < self._pooling_due:
             self.engine.learn(rows, labels)
-            self._learned += len(rows)
+            self._learned = learned
             return
         if len(rows) > 1:
             self.bundle.schema.check(rows)
