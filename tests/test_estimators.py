@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from conftest import sensor_table
@@ -253,3 +254,16 @@ def test_continuous_labels_are_refused_in_any_container():
 def test_a_setting_of_another_structure_is_reported(caplog):
     fit(*sensor_table(30), objective="cross_entropy")
     assert 'objective is ignored: it needs structure "rat"' in caplog.text
+
+
+@pytest.mark.parametrize(("rows", "features"), [(600, 100), (300, 300)])
+def test_with_few_rows_to_a_feature_the_default_is_near_linear_discriminants(rows, features):
+    rng = np.random.default_rng(0)
+    y = np.arange(rows + 500) % 3
+    X = rng.normal(0, 3 / features**0.5, (3, features))[y] + rng.normal(size=(len(y), features))
+    X += rng.normal(size=(len(y), 5)) @ rng.normal(0, 0.5, (5, features))
+    ours, linear = (
+        model.fit(X[:rows], y[:rows]).score(X[rows:], y[rows:])
+        for model in (CircuitClassifier(random_state=0), LinearDiscriminantAnalysis("lsqr", "auto"))
+    )
+    assert ours > linear - 0.05

@@ -23,28 +23,36 @@ MOST_TRIAL_ROWS = 20_000
 # A recipe must beat the one before it by this much, in nats a row and as a share of the log loss. Rows from
 # the factory say little about a shift, and the first recipe does best after one on most sensor tables.
 MARGIN, RELATIVE_MARGIN = 0.02, 0.1
+# Classes that share one covariance follow a shift less freely, so that recipe needs a wider margin.
+SHARED_STRENGTH, SHARED_MARGIN = 10_000.0, 0.1
 
 
 def fit_mixture(data: TrainingSet, settings: Settings) -> Fit:
     rng = np.random.default_rng(settings.random_state)
-    joint, components = settings.leaves != "gaussian", settings.units or COMPONENTS
-    recipes = [Recipe(joint, components, "fitted", ridge=0.003)]
-    if any(feature.family == Family.REAL for feature in data.schema.features):
-        if (
-            data.groups is not None
-        ):  # Whole runs can be held out, which shows whether fitted warps carry over.
-            recipes.insert(0, Recipe(joint, components, "plain", ridge=0.003))
-        # A density has no use for blur, but may do better unwarped.
-        recipes += [Recipe(joint, components, "none", ridge=0.2 if data.labels.any() else 0.003)]
+    recipes = _recipes(data, settings)
     splits, seed = _splits(data, rng), rng.integers(2**32)
-    chosen, trials, to_beat = recipes[0], list[Trial](), np.inf
-    for recipe in progress(recipes if splits else [], "choosing settings"):
+    chosen, trials, to_beat = recipes[0][0], list[Trial](), np.inf
+    for recipe, margin in progress(recipes if splits else [], "choosing settings"):
         same = np.random.default_rng(seed)
         tried = [Trial(build_mixture(data.subset(kept), recipe, same), held) for kept, held in splits]
-        if (loss := _loss(data, tried)) < to_beat:
-            chosen, trials = recipe, tried
-            to_beat = loss - MARGIN - RELATIVE_MARGIN * loss * data.labels.any()
+        if (loss := _loss(data, tried)) < to_beat - margin:
+            chosen, trials, to_beat = recipe, tried, loss - RELATIVE_MARGIN * loss * data.labels.any()
     return Fit(build_mixture(data, chosen, rng), trials)
+
+
+def _recipes(data: TrainingSet, settings: Settings) -> list[tuple[Recipe, float]]:
+    """In order of preference, each with the margin by which it must beat the best before it."""
+    joint, components = settings.leaves != "gaussian", settings.units or COMPONENTS
+    recipes = [(Recipe(joint, components, "fitted", ridge=0.003), MARGIN)]
+    if all(feature.family != Family.REAL for feature in data.schema.features):
+        return recipes
+    if data.groups is not None:  # Whole runs can be held out, which shows whether fitted warps carry over.
+        recipes.insert(0, (Recipe(joint, components, "plain", ridge=0.003), MARGIN))
+    # A density has no use for blur, but may do better unwarped.
+    recipes.append((Recipe(joint, components, "none", ridge=0.2 if data.labels.any() else 0.003), MARGIN))
+    if data.labels.any() and not settings.units:  # For few rows to a feature: about linear discriminants.
+        recipes.append((Recipe(joint, 1, "fitted", ridge=0.003, strength=SHARED_STRENGTH), SHARED_MARGIN))
+    return recipes
 
 
 def _splits(data: TrainingSet, rng: np.random.Generator) -> list[tuple[NDArray[np.intp], NDArray[np.intp]]]:

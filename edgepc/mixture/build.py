@@ -27,6 +27,7 @@ class Recipe:
     # "plain": each feature standardised, then asinh. "fitted": see `fit_warps`. "none": one scale for all.
     warp: Literal["plain", "fitted", "none"]
     ridge: float  # added to the pooled covariance's diagonal
+    strength: float = 20.0  # how many rows the pooled covariance is worth in each component
 
 
 def build_mixture(data: TrainingSet, recipe: Recipe, rng: np.random.Generator) -> Circuit:
@@ -45,9 +46,9 @@ def build_mixture(data: TrainingSet, recipe: Recipe, rng: np.random.Generator) -
     real = np.flatnonzero(inputs.family == Family.REAL)
     if recipe.joint:
         for group in progress(feature_groups(values, real, components), "fitting leaves"):
-            layers.append(multivariate_leaves(values, group, components, recipe.ridge))
+            layers.append(multivariate_leaves(values, group, components, recipe.ridge, recipe.strength))
     elif len(real):
-        layers.append(gaussian_leaves(values, real, components, recipe.ridge))
+        layers.append(gaussian_leaves(values, real, components, recipe.ridge, recipe.strength))
 
     blocks: list[Block] = []
     roots, first = [], 0

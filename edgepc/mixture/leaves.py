@@ -12,7 +12,6 @@ LARGEST_GROUP = 128  # More are split into groups, so that cost is linear in the
 LARGEST_SEARCH = 2048  # features among which groups are sought
 MOST_CORRELATED_ROWS = 4000
 PSEUDO_COUNT = 0.5
-STRENGTH = 20.0  # how many rows the pooled covariance is worth in each component
 DOF = 6.0  # of the Student-t
 EM_STEPS = 4
 _CHUNK = 2**22  # matrix entries inverted at once
@@ -52,13 +51,17 @@ def _pooled_variance(moments: Floats) -> Floats:
     return np.where(freedom > 0, scatter / np.maximum(freedom, 1), 1)
 
 
-def gaussian_leaves(values: Floats, features: Ints, components: list[Ints], ridge: float) -> list[Block]:
+def gaussian_leaves(
+    values: Floats, features: Ints, components: list[Ints], ridge: float, strength: float
+) -> list[Block]:
     moments = np.array([_moments(values[np.ix_(rows, features)]) for rows in components])
-    prior = Prior(STRENGTH, ridge / RIDGE_PER_FLOOR, spread=_pooled_variance(moments) + ridge)
+    prior = Prior(strength, ridge / RIDGE_PER_FLOOR, spread=_pooled_variance(moments) + ridge)
     return [Block(Kind.GAUSSIAN, features, stats[None], prior) for stats in moments]
 
 
-def multivariate_leaves(values: Floats, features: Ints, components: list[Ints], ridge: float) -> list[Block]:
+def multivariate_leaves(
+    values: Floats, features: Ints, components: list[Ints], ridge: float, strength: float
+) -> list[Block]:
     """Leaves that lean on the pooled covariance. Missing values are integrated out by a few steps of EM."""
     tables = [values[np.ix_(rows, features)] for rows in components]
     tables = [table[~np.isnan(table).all(axis=1)] for table in tables]
@@ -73,9 +76,9 @@ def multivariate_leaves(values: Floats, features: Ints, components: list[Ints], 
         means = sums / np.maximum(counts, 1)[:, None]
         scatters = products - sums[:, :, None] * means[:, None, :]
         spread = (scatters.sum(axis=0) / freedom if freedom else np.diag(variance)) + ridge * np.eye(size)
-        scales = (scatters + STRENGTH * spread) / (counts + STRENGTH)[:, None, None]
+        scales = (scatters + strength * spread) / (counts + strength)[:, None, None]
     lower = np.tril_indices(size)
-    prior = Prior(STRENGTH, ridge / RIDGE_PER_FLOOR, DOF, spread[lower])
+    prior = Prior(strength, ridge / RIDGE_PER_FLOOR, DOF, spread[lower])
     return [
         Block(Kind.MULTIVARIATE, features, stats[None], prior)
         for stats in np.column_stack([counts, sums, products[:, *lower]])
