@@ -107,6 +107,19 @@ def _count(m: Memory, block: Pointer, unit: int, edge: int, sizes: Pointer, stat
 
 
 @inline
+def _reach_all(m: Memory, block: Pointer, unit: int) -> None:
+    links, reached = at(m.ints, block[L.LINKS]), at(m.singles, m.ints[L.FLOWS])
+    if block[L.KIND] == L.EINSUM:
+        for i in range(block[L.LEFT]):
+            reached[links[0] + i] = 1
+        for j in range(block[L.RIGHT]):
+            reached[links[1] + j] = 1
+    else:
+        for child in range(block[L.FAN]):
+            reached[links[child] + unit] = 1
+
+
+@inline
 def _descend(m: Memory, branch: Pointer, table: Table, label: int, stats: Pointer) -> None:
     """A unit's flow marks that the row has reached it, by however many parents. All are 0 afterwards."""
     reached = at(m.singles, m.ints[L.FLOWS])
@@ -128,8 +141,7 @@ def _descend(m: Memory, branch: Pointer, table: Table, label: int, stats: Pointe
                 _count(m, block, unit, edge, at(table.sizes, route[R.SIZES]), stats)
                 pass_on(m, block, unit, edge, 1.0)
             elif edge == EVERY_EDGE:
-                for taken in range(block[L.FAN] if block[L.KIND] == L.PRODUCT else block[L.UNIT_STATS]):
-                    pass_on(m, block, unit, taken, 1.0)
+                _reach_all(m, block, unit)
 
 
 _DOUBLES, _CENTROIDS = types.float64[::1], types.Array(types.float32, 1, "C", readonly=True)
