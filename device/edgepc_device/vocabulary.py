@@ -41,6 +41,8 @@ def tidy(value: object) -> str:
 
 def spelling(value: object) -> str:
     """The text that identifies a word, so that 1, " 1" and 1.0 are one."""
+    if type(value) is int:
+        return str(value)
     text = tidy(value)
     whole = _WHOLE_NUMBER.fullmatch(text)
     return whole[1] if whole else text

@@ -5,10 +5,20 @@ from __future__ import annotations
 import os
 import select
 
-from edgepc_device.agent.messages import LONGEST_MESSAGE, encode, parse
+from edgepc_device.agent.messages import LONGEST_MESSAGE, Message, encode, parse
 from edgepc_device.agent.session import Session
 
 CHUNK = 1 << 16
+
+
+def _read(line: bytes) -> Message | ValueError | None:
+    """A line's message, or what is wrong with it. None if it is blank."""
+    if len(line) <= LONGEST_MESSAGE and not line.strip(b" \t\r\xef\xbb\xbf"):
+        return None
+    try:
+        return parse(line)
+    except ValueError as error:
+        return ValueError(str(error))  # without the traceback, which holds the line
 
 
 class Lines:
@@ -26,13 +36,15 @@ class Lines:
         chunk = os.read(self._source, CHUNK)
         *lines, rest = (self._partial + chunk).split(b"\n") if chunk else (self._partial, b"")
         self._partial = rest[: LONGEST_MESSAGE + 1]  # enough for `parse` to refuse it
-        replies: list[str] = []
-        for line in lines:
+        # Parsing, answering and encoding each take their turn over all lines, which suits the CPU's caches.
+        messages, replies = list(map(_read, lines)), list[Message]()
+        for message in messages:
             self._line += 1
-            if len(line) <= LONGEST_MESSAGE and not line.strip(b" \t\r\xef\xbb\xbf"):
+            if message is None:
                 continue
             try:
-                message = parse(line)
+                if isinstance(message, ValueError):
+                    raise message
                 # A save takes milliseconds, which earlier replies need not wait for.
                 if "op" in message and not self._send(replies):
                     return False
@@ -40,11 +52,11 @@ class Lines:
             except ValueError as error:
                 reply = self._session.refuse(error) | {"line": self._line}
             if reply is not None:
-                replies.append(encode(reply))
+                replies.append(reply)
         return self._send(replies) and bool(chunk)
 
-    def _send(self, replies: list[str]) -> bool:
-        data = memoryview("\n".join([*replies, ""]).encode())
+    def _send(self, replies: list[Message]) -> bool:
+        data = memoryview("\n".join([*map(encode, replies), ""]).encode())
         replies.clear()
         while data:
             if not select.select([self._stop], [self._sink], [])[1]:

@@ -149,10 +149,10 @@ class Session:
 
     def _predict(self, reply: Message, row: Floats) -> bool:
         """Fill the reply in. Returns whether the row is unusual."""
-        probas, _, log_probs = self.learner.rule.engine.assess(row)
-        log_prob = log_probs.item()
+        proba = self.learner.rule.engine.assess_row(row)
+        log_prob = proba.pop()
         if not self._is_density:
-            classes, proba = self.learner.classes.words, probas[0].tolist()
+            classes = self.learner.classes.words
             reply["label"] = classes[proba.index(max(proba))]
             reply["proba"] = dict(zip(classes, proba, strict=True))
         reply["log_prob"] = log_prob

@@ -25,6 +25,7 @@ from edgepc_device.kernels.simd import (
     load,
     log,
     maximum,
+    prefetch,
     short_loops,
     splat,
     sqrt,
@@ -74,6 +75,12 @@ def read_row(m: Memory, branch: Pointer, row: Pointer) -> bool:
 
 
 @inline
+def _next_parameters(m: Memory, block: Pointer) -> Pointer:
+    """To prefetch: a large circuit waits on memory. The last block gets any address, from what follows it."""
+    return at(m.singles, block[L.BLOCK_SIZE + L.PARAMETERS])
+
+
+@inline
 def _gaussian(m: Memory, block: Pointer, complete: bool) -> None:
     width, links, values = block[L.WIDTH], at(m.ints, block[L.LINKS]), m.singles
     seen, plane = at(values, L.SEEN * m.ints[L.STRIDE]), block[L.FAN] * width
@@ -94,23 +101,35 @@ def _gaussian(m: Memory, block: Pointer, complete: bool) -> None:
 def _binomial(m: Memory, block: Pointer, complete: bool) -> None:
     width, fan, links, values = block[L.WIDTH], block[L.FAN], at(m.ints, block[L.LINKS]), m.singles
     seen = at(values, L.SEEN * m.ints[L.STRIDE])
-    for unit in range(0, width, LANES):
+    ahead = _next_parameters(m, block)
+    for unit in range(0, width, 2 * LANES):
         logits = at(m.singles, block[L.PARAMETERS] + unit)
         a = b = c = d = splat(0)  # Four sums, so that no multiplication waits for the one before.
-        for position in range(0, fan - 3, 4):
-            rows = at(logits, position * width)
-            a += splat(values[links[position]]) * load(rows, 0)
-            b += splat(values[links[position + 1]]) * load(rows, width)
-            c += splat(values[links[position + 2]]) * load(rows, 2 * width)
-            d += splat(values[links[position + 3]]) * load(rows, 3 * width)
-        for position in range(fan & -4, fan):
-            a += splat(values[links[position]]) * load(logits, position * width)
+        for position in range(0, fan - 1, 2):
+            rows, first, second = (
+                at(logits, position * width),
+                splat(values[links[position]]),
+                splat(values[links[position + 1]]),
+            )
+            prefetch(at(ahead, position * width + unit))
+            prefetch(at(ahead, position * width + width + unit))
+            a += first * load(rows, 0)
+            b += first * load(rows, LANES)
+            c += second * load(rows, width)
+            d += second * load(rows, width + LANES)
+        if fan & 1:
+            a += splat(values[links[fan - 1]]) * load(logits, (fan - 1) * width)
+            b += splat(values[links[fan - 1]]) * load(logits, (fan - 1) * width + LANES)
         if complete:
-            b += load(logits, 2 * fan * width)
+            c += load(logits, 2 * fan * width)
+            d += load(logits, 2 * fan * width + LANES)
         else:
             for position in range(fan):
-                b += splat(seen[links[position]]) * load(logits, (fan + position) * width)
-        store(values, block[L.UNITS] + unit, (a + b) + (c + d))
+                c += splat(seen[links[position]]) * load(logits, (fan + position) * width)
+                d += splat(seen[links[position]]) * load(logits, (fan + position) * width + LANES)
+        store(values, block[L.UNITS] + unit, a + c)
+        if unit + LANES < width:
+            store(values, block[L.UNITS] + unit + LANES, b + d)
 
 
 @inline
@@ -264,12 +283,15 @@ def _einsum(m: Memory, block: Pointer) -> None:
     right, partial = at(left, stride), at(left, 2 * stride)
     peak = exponentiate(at(m.singles, links[0]), block[L.LEFT], left)
     peak += exponentiate(at(m.singles, links[1]), block[L.RIGHT], right)
-    pairs = block[L.LEFT] * width
+    pairs, ahead = block[L.LEFT] * width, _next_parameters(m, block)
     for first in range(0, pairs, 4 * LANES):  # partial[i, k] = sum over j of right[j] * weights[j, i, k]
         weights = at(m.singles, block[L.PARAMETERS] + first)
         a = b = c = d = splat(0)
         for j in range(block[L.RIGHT]):
             factor, line = splat(right[j]), at(weights, j * pairs)
+            prefetch(ahead)
+            prefetch(at(ahead, 2 * LANES))
+            ahead = at(ahead, 4 * LANES)
             a += factor * load(line, 0)
             b += factor * load(line, LANES)
             c += factor * load(line, 2 * LANES)

@@ -65,6 +65,19 @@ def short_loops(_: Any) -> Any:
     )
 
 
+@intrinsic
+def prefetch(_: Any, pointer: Any) -> Any:
+    """Ask for a cache line that will soon be read. An address that is not there does no harm."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        address, number = builder.bitcast(arguments[0], ir.IntType(8).as_pointer()), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, number(0), number(3), number(1)])  # to read, keep close, as data
+
+    return types.void(pointer), build
+
+
 def _operation(signature: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
     """Turn a function that emits LLVM instructions into one that kernels can call.
 
