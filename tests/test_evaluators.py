@@ -27,7 +27,7 @@ from circuits import (
 from edgepc_device import Runtime
 from edgepc_device.circuit import Block, Circuit, Kind, Prior
 from edgepc_device.engine import BATCH_ROWS, Engine
-from edgepc_device.model import Model
+from edgepc_device.model import Branch, Model, Role
 from edgepc_device.vocabulary import Vocabulary
 from edgepc_export import write_bundle
 from edgepc_export.graph import build_graph
@@ -82,6 +82,20 @@ def test_a_batch_equals_its_rows(options):
         engine.assess(rows), zip(*(engine.assess(row[None]) for row in rows), strict=True), strict=True
     ):
         np.testing.assert_allclose(together, np.concatenate(alone), rtol=1e-5, atol=2e-5)
+
+
+@pytest.mark.parametrize("family", [COUNT, REAL])
+@pytest.mark.parametrize(("units", "features"), [(8, 2), (9, 3), (16, 131), (17, 1), (25, 20)])
+def test_a_leaf_is_right_on_both_sides_of_a_vector_s_length(family, units, features):
+    rng = np.random.default_rng(units)
+    schema = random_schema(rng, [family] * features)
+    inputs = random_inputs(rng, schema)
+    circuit = Circuit.from_blocks(inputs, [random_leaf(rng, inputs, np.arange(features), units)], [0])
+    branch = Branch(Role.FACTORY, circuit, np.arange(units, dtype=np.int32))
+    model = Model(schema, Vocabulary(range(units)), np.full(units, 1 / units), (branch,))
+    rows = np.vstack([random_rows(0, model, 1), random_rows(1, model, 1, 0.4)])
+    for row in rows[:, None]:
+        np.testing.assert_allclose(Engine(model).log_joint(row), reference.log_joint(model, row), rtol=1e-4)
 
 
 @pytest.mark.parametrize("seed", range(4))
