@@ -19,6 +19,7 @@ from edgepc_device.kernels import layout as L
 from edgepc_device.kernels.jit import inline, inner, kernel
 from edgepc_device.kernels.layout import Memory, Pointer, padded
 from edgepc_device.kernels.simd import (
+    HALF,
     LANES,
     add_scaled,
     at,
@@ -29,6 +30,7 @@ from edgepc_device.kernels.simd import (
     rounded,
     short_loops,
     splat,
+    splat_double,
     start,
     store,
     where,
@@ -143,7 +145,9 @@ def publish(m: Memory, block: Pointer, unit: int, moments: Pointer) -> None:
     for column in range(0, size, LANES):
         panel = at(mean, rows + LANES + column * rows)
         for row in range(size):
-            store(panel, row * LANES, rounded(load_doubles(inverse, row * rows + column)) * splat(mass))
+            line = at(inverse, row * rows + column)
+            store(panel, row * LANES, rounded(load_doubles(line, 0) * splat_double(mass)))
+            store(panel, row * LANES + HALF, rounded(load_doubles(line, HALF) * splat_double(mass)))
 
 
 @inline

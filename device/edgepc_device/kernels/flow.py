@@ -14,6 +14,7 @@ from edgepc_device.kernels.jit import inline, inner, kernel
 from edgepc_device.kernels.layout import Memory, Pointer, padded
 from edgepc_device.kernels.predict import evaluate_row, is_evaluated, score_row
 from edgepc_device.kernels.simd import (
+    HALF,
     LANES,
     add_scaled,
     at,
@@ -73,17 +74,22 @@ def _rank_one(inverse: Pointer, size: int, offset: Pointer, weight: float, image
     """Sherman and Morrison: the inverse and log det after adding `weight * offset offset'`."""
     rows, growth = padded(size), 1.0
     for column in range(0, size, LANES):
-        result = splat_double(0)
+        left = right = splat_double(0)
         for row in range(size):
-            result += splat_double(offset[row]) * load_doubles(inverse, row * rows + column)
-        store_doubles(image, column, result)
+            line, factor = at(inverse, row * rows + column), splat_double(offset[row])
+            left += factor * load_doubles(line, 0)
+            right += factor * load_doubles(line, HALF)
+        store_doubles(image, column, left)
+        store_doubles(image, column + HALF, right)
     for row in range(size):
         growth += weight * offset[row] * image[row]
     for column in range(0, size, LANES):
-        scaled = load_doubles(image, column) * splat_double(weight / growth)
+        left = load_doubles(image, column) * splat_double(weight / growth)
+        right = load_doubles(image, column + HALF) * splat_double(weight / growth)
         for row in range(size):
-            line = at(inverse, row * rows)
-            store_doubles(line, column, load_doubles(line, column) - splat_double(image[row]) * scaled)
+            line, factor = at(inverse, row * rows + column), splat_double(image[row])
+            store_doubles(line, 0, load_doubles(line, 0) - factor * left)
+            store_doubles(line, HALF, load_doubles(line, HALF) - factor * right)
     inverse[size * rows] += math.log(growth)
 
 

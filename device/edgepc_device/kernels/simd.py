@@ -231,44 +231,41 @@ _define_operator([operator.mul, operator.imul], "fmul")
 _define_operator([operator.truediv], "fdiv")
 
 
-_PRECISE, _DOUBLES = _Vector(LANES, 64), types.CPointer(types.float64)
+# Eight doubles would become AVX-512, and a burst that short slows the whole call down on Intel's servers.
+HALF = LANES // 2
+_PRECISE, _DOUBLES = _Vector(HALF, 64), types.CPointer(types.float64)
 
 
-def _doubles_at(builder: Any, pointer: Any, lanes: int) -> Any:
+def _doubles_at(builder: Any, pointer: Any, offset: Any) -> Any:
     builder.function.attributes.add("optsize")
-    return builder.bitcast(pointer, ir.VectorType(ir.DoubleType(), lanes).as_pointer())
+    return builder.bitcast(builder.gep(pointer, [offset]), ir.VectorType(ir.DoubleType(), HALF).as_pointer())
 
 
 @_operation(lambda pointer, offset: _PRECISE(_DOUBLES, types.intp))
 def load_doubles(builder: Any, pointer: Any, offset: Any) -> Any:
-    return builder.load(_doubles_at(builder, builder.gep(pointer, [offset]), LANES), align=8)
+    return builder.load(_doubles_at(builder, pointer, offset), align=8)
 
 
 @_operation(lambda pointer, offset, vector: types.void(_DOUBLES, types.intp, _PRECISE))
 def store_doubles(builder: Any, pointer: Any, offset: Any, vector: Any) -> None:
-    builder.store(vector, _doubles_at(builder, builder.gep(pointer, [offset]), LANES), align=8)
+    builder.store(vector, _doubles_at(builder, pointer, offset), align=8)
 
 
-splat_double = _operation(lambda x: _PRECISE(types.float64))(lambda builder, x: _broadcast(builder, x, LANES))
-rounded = _operation(lambda vector: _NARROW(_PRECISE))(
-    lambda builder, vector: builder.fptrunc(vector, ir.VectorType(ir.FloatType(), LANES))
+splat_double = _operation(lambda x: _PRECISE(types.float64))(lambda builder, x: _broadcast(builder, x, HALF))
+rounded = _operation(lambda vector: _Vector(HALF)(_PRECISE))(
+    lambda builder, vector: builder.fptrunc(vector, ir.VectorType(ir.FloatType(), HALF))
 )
-
-
-@_operation(lambda target, source, factor: types.void(_DOUBLES, _DOUBLES, types.float64))
-def _add_four_scaled(builder: Any, target: Any, source: Any, factor: Any) -> None:
-    target, source = _doubles_at(builder, target, 4), _doubles_at(builder, source, 4)
-    scaled = builder.fmul(builder.load(source, align=8), _broadcast(builder, factor, 4), flags=["contract"])
-    builder.store(builder.fadd(builder.load(target, align=8), scaled, flags=["contract"]), target, align=8)
 
 
 @inline
 def add_scaled(target: Any, source: Any, factor: float, count: int) -> None:
     """target += factor * source, in float64."""
     done = 0
-    while done + 4 <= count:
-        _add_four_scaled(at(target, done), at(source, done), factor)
-        done += 4
+    while done + HALF <= count:
+        store_doubles(
+            target, done, load_doubles(target, done) + splat_double(factor) * load_doubles(source, done)
+        )
+        done += HALF
     while done < count:
         target[done] += factor * source[done]
         done += 1
