@@ -17,7 +17,7 @@ from edgepc_device.model import Model
 
 BATCH_ROWS = 100  # From here on, vector lanes hold rows instead of units.
 
-_empty, _PROBA_AND_LOG_PROB = np.empty, predict.PROBA | predict.LOG_PROB
+_empty = np.empty
 
 # Another evaluator of the factory branch: from rows to their (rows, classes) log-likelihoods.
 Factory = Callable[[Floats], Floats]
@@ -73,10 +73,7 @@ class Engine:
 
     def assess_row(self, row: Floats) -> list[float]:
         """For a matrix of one row: the probability of each class, and then log p(x)."""
-        out = _empty((1, self._classes + 1))
-        if not self._predict(self._ints, self._singles, self._doubles, row, out, _PROBA_AND_LOG_PROB):
-            self.refuse(row)
-        return out.tolist()[0]
+        return self._run(row, self._classes + 1, predict.PROBA | predict.LOG_PROB).tolist()[0]
 
     def unit_values(self, rows: Floats) -> Floats:
         """(rows, units): the log-values in the last branch, without the Jacobian or binomial coefficients."""
