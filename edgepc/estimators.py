@@ -12,33 +12,34 @@ from scipy.sparse import issparse
 from sklearn.base import BaseEstimator, ClassifierMixin, DensityMixin
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 
-from edgepc.calibration import calibrated
-from edgepc.features import describe, encode_labels
-from edgepc.fitting import Fit, TrainingSet
 from edgepc.frames import filled_frame, new_frame
-from edgepc.settings import Settings
-from edgepc_device.centroids.reanchor import reanchored
-from edgepc_device.circuit import Floats
-from edgepc_device.learner import Learner
-from edgepc_device.model import Model
-from edgepc_device.queries import Queries
+from edgepc.training.calibration import calibrated
+from edgepc.training.features import describe, encode_labels
+from edgepc.training.fitting import Fit, TrainingSet
+from edgepc.training.settings import Settings
+from edgepc_device.inference.engine import Engine
+from edgepc_device.inference.queries import Queries
+from edgepc_device.learning.kernels.reanchor import reanchored
+from edgepc_device.learning.learner import Learner
+from edgepc_device.model.circuit import Floats
+from edgepc_device.model.model import Model
+from edgepc_device.model.schema import as_matrix
+from edgepc_device.model.vocabulary import Vocabulary
 from edgepc_device.runtime import Runtime
-from edgepc_device.schema import as_matrix
-from edgepc_device.vocabulary import Vocabulary
 from edgepc_export import write_bundle
 
 
 def _fit_structure(data: TrainingSet, settings: Settings) -> Fit:
     # Imported here, so that only Einsum networks wait for torch.
     if settings.structure == "rat":
-        from edgepc.einsum import fit_rat
+        from edgepc.structures.rat import fit_rat
 
         return fit_rat(data, settings)
     if settings.structure == "learnspn":
-        from edgepc.learnspn import fit_learnspn
+        from edgepc.structures.learnspn import fit_learnspn
 
         return fit_learnspn(data, settings)
-    from edgepc.mixture import fit_mixture
+    from edgepc.structures.mixture import fit_mixture
 
     return fit_mixture(data, settings)
 
@@ -85,6 +86,9 @@ class _Circuit(Queries, BaseEstimator, Settings):
         check_is_fitted(self)
         return self._learner
 
+    def _engine(self) -> Engine:
+        return self._fitted().rule.engine
+
     @property
     def _runtime(self) -> Runtime:
         return Runtime(self._fitted())
@@ -121,7 +125,7 @@ def fitted_model(estimator: _Circuit) -> Model:
 
 
 class CircuitClassifier(ClassifierMixin, _Circuit):
-    """A probabilistic circuit for each class. `docs/python.md` lists the parameters.
+    """A probabilistic circuit for each class. `docs/reference/python.md` lists the parameters.
 
     `X` is an array or a data frame. Text and categorical columns are categories, and NaN is missing.
     """

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from edgepc_device.circuit import Floats
-from edgepc_device.queries import decode
-from edgepc_device.schema import Schema
+from edgepc_device.inference.queries import decode
+from edgepc_device.model.circuit import Floats
+from edgepc_device.model.schema import Schema
 
 
 def new_frame(schema: Schema, rows: Floats) -> pd.DataFrame:

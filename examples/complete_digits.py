@@ -10,7 +10,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from edgepc import CircuitClassifier
-from edgepc_device.circuit import Floats
+from edgepc_device.model.circuit import Floats
 from examples.datasets import load_images
 from examples.tables import markdown
 

@@ -20,10 +20,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from edgepc.logs.recordings import check_run, merge, read_recording
-from edgepc.tables import Dialect
+from edgepc.data.logs.recordings import check_run, merge, read_recording
+from edgepc.data.tables import Dialect
 from edgepc_device.agent.config import MqttConfig, read_config
-from edgepc_device.agent.mqtt import make_client
+from edgepc_device.agent.transports.mqtt import make_client
 
 Message = dict[str, Any]
 

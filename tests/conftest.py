@@ -1,30 +1,8 @@
 """Fixtures that several test files share. All data here is simulated."""
 
-import os
-from pathlib import Path
-
-import numpy as np
-import pandas as pd
 import pytest
 
-ROOT = Path(__file__).parent.parent
-# The processes that tests start import this checkout, as the tests themselves do.
-os.environ["PYTHONPATH"] = os.pathsep.join(str(ROOT / folder) for folder in (".", "export", "device"))
-
-
-def sensor_table(rows=300, shift=0.0, seed=0, classes=("grass", "gravel", "paving")):
-    """Six correlated sensors, and a label for each row. `shift` moves each class in its own direction."""
-    world, rng = np.random.default_rng(7), np.random.default_rng(seed)
-    centres, moves, mixing = (
-        world.normal(0, 2, (9, 6)),
-        world.normal(0, 1, (9, 6)),
-        world.normal(0, 0.45, (6, 6)),
-    )
-    labels = rng.permutation(rows) % len(classes)
-    values = centres[labels] + shift * moves[labels] + rng.normal(size=(rows, 6)) @ mixing
-    return pd.DataFrame(values, columns=["ax", "ay", "az", "gyro", "current", "speed"]), np.array(classes)[
-        labels
-    ]
+from support.sensors import sensor_table
 
 
 @pytest.fixture(scope="session")

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 from numpy.typing import NDArray
 
-from edgepc_device.circuit import Floats
-from edgepc_device.learner import Learner
-from edgepc_device.onnx_backend import OnnxFactory
-from edgepc_device.queries import Queries
+from edgepc_device.inference.engine import Engine
+from edgepc_device.inference.onnx_backend import OnnxFactory
+from edgepc_device.inference.queries import Queries
+from edgepc_device.learning.learner import Learner
+from edgepc_device.model.circuit import Floats
+from edgepc_device.storage.bundle import GRAPH
+from edgepc_device.storage.learner import StoredLearner, open_learner
 
 
 class Runtime(Queries):
@@ -33,7 +36,7 @@ class Runtime(Queries):
         *,
         half_life: float | None = None,
         budget: int | None = None,
-    ) -> Self:
+    ) -> Runtime:
         """Open a bundle, with what was learned so far.
 
         Args:
@@ -46,8 +49,13 @@ class Runtime(Queries):
         """
         if backend not in ("numba", "onnx"):
             raise ValueError(f"backend must be numba or onnx, not {backend!r}")
-        learner = Learner.open(bundle, state, rule, half_life=half_life, budget=budget)
-        return cls(learner, OnnxFactory(learner.bundle) if learner.bundle and backend == "onnx" else None)
+        learner = open_learner(bundle, state, rule, half_life=half_life, budget=budget)
+        if backend == "numba":
+            return cls(learner)
+        return cls(learner, OnnxFactory(learner.bundle.model, learner.bundle.path / GRAPH))
+
+    def _engine(self) -> Engine:
+        return self._learner.rule.engine
 
     @property
     def classes(self) -> list[Any]:
@@ -86,4 +94,6 @@ class Runtime(Queries):
 
     def save(self) -> None:
         """Write the state. It is durable when this returns."""
-        self._learner.save()
+        if not isinstance(self._learner, StoredLearner) or self._learner.folder is None:
+            raise ValueError("there is nowhere to save: load the runtime with a state folder")
+        self._learner.folder.write(self._learner.snapshot())

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 from edgepc.cli import options
 from edgepc.report.content import Table, counted, listed
 from edgepc.report.text import table_lines
-from edgepc_device.rules import RULES
+from edgepc_device.learning.rules import RULES
 
 if TYPE_CHECKING:
     from edgepc.report.scoring import Scores
@@ -58,7 +58,7 @@ def run(arguments: Namespace) -> None:
     from edgepc.cli.inputs import bundle_files, open_model, read_labelled
     from edgepc.report.scoring import Scores, learn, main_score
     from edgepc_device import Runtime
-    from edgepc_device.learner import Learner
+    from edgepc_device.learning.learner import Learner
 
     learning = {name: getattr(arguments, name) for name in ("rule", "half_life", "budget")}
     if not arguments.adapt and any(value is not None for value in learning.values()):

@@ -11,14 +11,15 @@ import numpy as np
 import pandas as pd
 
 from edgepc.cli import options
-from edgepc.logs import WindowTable, read_logs
+from edgepc.data.logs import WindowTable, read_logs
+from edgepc.data.tables import read_table
+from edgepc.data.tables.checks import check_values
+from edgepc.data.tables.training import with_labels
 from edgepc.report.scoring import Rows
-from edgepc.tables import read_table
-from edgepc.tables.checks import check_values
-from edgepc.tables.training import with_labels
-from edgepc_device.learner import Learner
-from edgepc_device.model import Model
-from edgepc_device.windows import WindowSpec
+from edgepc_device.learning.learner import Learner
+from edgepc_device.model.model import Model
+from edgepc_device.model.notes.windows import WindowSpec
+from edgepc_device.storage.learner import open_learner
 
 _log = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ def open_model(
     """A bundle with its state, which is only read."""
     if state and not state.exists():
         raise ValueError(f"--state: there is no folder {state}. Give the one that the device saves to.")
-    learner = Learner.open(bundle, state, rule, lock=False, **rule_options)
+    learner = open_learner(bundle, state, rule, lock=False, **rule_options)
     if state and not learner.updates:
         _log.warning(f"nothing has been learned into {state}, so this is the bundle alone")
     return learner
@@ -56,7 +57,7 @@ def read_rows(
             dialect=options.dialect(arguments),
         )
     except ValueError as error:
-        if "windows" not in model.notes:
+        if model.notes.windows is None:
             raise
         raise ValueError(
             f"{arguments.bundle} was trained on raw logs: to give it a list of runs, add --logs. "
@@ -79,9 +80,9 @@ def labelled_windows(windows: WindowTable) -> pd.DataFrame:
 
 
 def window_spec(model: Model, bundle: Path) -> WindowSpec:
-    if "windows" not in model.notes:
+    if model.notes.windows is None:
         raise ValueError(f"{bundle} was trained on a table, so it cannot take raw logs: leave out --logs")
-    return WindowSpec.from_notes(model.notes["windows"])
+    return model.notes.windows
 
 
 def read_labelled(files: Sequence[Path], model: Model, arguments: Namespace) -> Rows:
@@ -97,7 +98,7 @@ def read_labelled(files: Sequence[Path], model: Model, arguments: Namespace) -> 
         if arguments.label:
             raise ValueError(f"{arguments.bundle} is a density, which has no classes: leave out --label")
         return Rows(read_rows(files, model, arguments, text=[]), model.schema, None)
-    label = arguments.label or model.notes.get("label")
+    label = arguments.label or model.notes.source.label
     if not isinstance(label, str):
         raise ValueError(f"{arguments.bundle} does not record which column holds the classes: pass --label")
     if arguments.label and model.schema.names.find(label) is not None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from edgepc.tables import Dialect
+    from edgepc.data.tables import Dialect
 
 
 def comma_separated(text: str) -> list[str]:
@@ -75,7 +75,7 @@ def add_table_options(parser: ArgumentParser) -> None:
 
 
 def dialect(arguments: Namespace) -> Dialect:
-    from edgepc.tables import Dialect
+    from edgepc.data.tables import Dialect
 
     return Dialect(
         encoding=arguments.encoding,

@@ -16,13 +16,15 @@ from typing import TYPE_CHECKING, Any
 
 from edgepc.cli import is_first_rank, options
 from edgepc.report.content import counted, listed, printable
-from edgepc.settings import Settings
+from edgepc.training.settings import Settings
+from edgepc_device.model.notes.source import Source
 
 if TYPE_CHECKING:
     import pandas as pd
     from numpy.typing import NDArray
 
-    from edgepc_device.model import Model
+    from edgepc_device.model.model import Model
+    from edgepc_device.model.notes.windows import WindowSpec
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -54,8 +56,9 @@ def _add_settings(parser: ArgumentParser) -> None:
 class _Data:
     features: pd.DataFrame
     labels: NDArray[Any] | None
-    notes: dict[str, Any]  # for the bundle
+    source: Source
     groups: NDArray[Any] | None = None
+    windows: WindowSpec | None = None
 
 
 def run(arguments: Namespace) -> None:
@@ -71,14 +74,15 @@ def run(arguments: Namespace) -> None:
     data = _read_logs(arguments) if arguments.logs else _read_tables(arguments)
     model = _fit(data, settings)
     if is_first_rank():
-        write_bundle(replace(model, notes={**model.notes, **data.notes}), arguments.output)
+        notes = replace(model.notes, source=data.source, windows=data.windows)
+        write_bundle(replace(model, notes=notes), arguments.output)
         _describe(model, data, "window" if arguments.logs else "row")
         print(f"wrote {arguments.output}")
 
 
 def _read_tables(arguments: Namespace) -> _Data:
-    from edgepc.tables import read_table
-    from edgepc.tables.training import check_features, training_labels, with_labels
+    from edgepc.data.tables import read_table
+    from edgepc.data.tables.training import check_features, training_labels, with_labels
 
     label = arguments.label
     table = read_table(
@@ -92,21 +96,20 @@ def _read_tables(arguments: Namespace) -> _Data:
         table = with_labels(table, label)
         labels, table = training_labels(table, label), table.drop(columns=label)
     check_features(table)
-    return _Data(table, labels, {} if label is None else {"label": label})
+    return _Data(table, labels, Source(label))
 
 
 def _read_logs(arguments: Namespace) -> _Data:
     from edgepc.cli.inputs import LOG_LABEL, labelled_windows, read_windows
-    from edgepc.tables.training import training_labels
+    from edgepc.data.tables.training import training_labels
 
     if arguments.category:
         raise ValueError("--category is for tables: the signals of raw logs are numbers")
     windows = read_windows(arguments.data, arguments.window, arguments)
-    notes: dict[str, Any] = {"windows": windows.spec.to_notes()}
     if windows.y is None:
-        return _Data(windows.X, None, notes, windows.groups)
+        return _Data(windows.X, None, Source(), windows.groups, windows.spec)
     labels = training_labels(labelled_windows(windows), LOG_LABEL)
-    return _Data(windows.X, labels, notes | {"label": LOG_LABEL}, windows.groups)
+    return _Data(windows.X, labels, Source(LOG_LABEL), windows.groups, windows.spec)
 
 
 def _fit(data: _Data, settings: dict[str, Any]) -> Model:

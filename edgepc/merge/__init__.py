@@ -1,4 +1,4 @@
-"""Pooling what devices learned into the next bundle. `docs/fleet.md` says what is counted, and how."""
+"""Pooling what devices learned into the next bundle. `docs/guides/fleet.md` says what is counted, and how."""
 
 from __future__ import annotations
 
@@ -13,14 +13,16 @@ import numpy as np
 
 from edgepc.merge.pools import Mixture, Sums
 from edgepc.progress import progress
-from edgepc_device.circuit import Floats
-from edgepc_device.fleet.pooling import LEDGER, adds_up, class_names, ledger_entry, started
-from edgepc_device.model import MAX_CLASSES, Model
-from edgepc_device.rules.spread import spreads_of, with_spreads
+from edgepc_device.learning.fleet.pooling import adds_up, class_names, ledger_entry, started
+from edgepc_device.learning.rules.spread import spreads_of, with_spreads
+from edgepc_device.learning.state import State
+from edgepc_device.model.circuit import Floats
+from edgepc_device.model.model import MAX_CLASSES, Model
+from edgepc_device.model.notes.ledger import LedgerEntry
+from edgepc_device.model.vocabulary import Vocabulary, Word, spelling
 from edgepc_device.storage.bundle import Bundle
 from edgepc_device.storage.files import interpreting
-from edgepc_device.storage.state import State, StateFolder
-from edgepc_device.vocabulary import Vocabulary, Word, spelling
+from edgepc_device.storage.state import StateFolder
 
 _log = logging.getLogger(__name__)
 
@@ -69,7 +71,7 @@ def merge(bundle: Bundle, folders: Sequence[Path], cap: int | None = None) -> Me
     devices = Counter(label for snapshot in snapshots for label in _labels(classes, list(snapshot.rows)))
     learner = started(model, rule)
     pool = Sums(learner.rule.circuit) if adds_up(rule) else Mixture(model, learner.rule.circuit, devices)
-    absorbed, ledger = dict(model.absorbed), dict(model.notes.get(LEDGER, {}))
+    absorbed, ledger = dict(model.absorbed), dict(model.notes.ledger)
     offered, counted, trust = np.zeros(len(names)), np.zeros(len(names)), 0.0
     spreads, mass = spreads_of(learner.rule.circuit), 0.0
     for snapshot, state in _read_again(bundle, snapshots):
@@ -85,12 +87,12 @@ def merge(bundle: Bundle, folders: Sequence[Path], cap: int | None = None) -> Me
             if rule == "flow" and scope in spreads and taken.any():  # a running mean over the rows
                 spreads[scope] = spreads[scope] + (spread - spreads[scope]) * taken.sum() / mass
         trust += state.model.trust * taken.sum()
-        total = Counter(ledger_entry(model, state.device)["rows"])
+        total = Counter(ledger_entry(model, state.device).rows)
         total.update({spelling(names[labels[i]]): round(float(taken[i]), 3) for i in np.flatnonzero(rows)})
         absorbed[state.device] = state.updates
-        ledger[state.device] = {"updates": state.updates, "rows": dict(total)}
+        ledger[state.device] = LedgerEntry(state.updates, dict(total))
     learner.rule.install(with_spreads(pool.circuit(), spreads) if rule == "flow" else pool.circuit(), classes)
-    merged = replace(learner.adapted(), absorbed=absorbed, notes={**model.notes, LEDGER: ledger})
+    merged = replace(learner.adapted(), absorbed=absorbed, notes=replace(model.notes, ledger=ledger))
     if merged.local:
         merged = replace(merged, trust=min(trust / float(counted.sum()), 1.0))
     tallies = [Tally(name, devices[i], int(offered[i]), float(counted[i])) for i, name in enumerate(names)]

@@ -6,15 +6,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from edgepc_device.circuit import Circuit, Floats, Ints, Kind
-from edgepc_device.fleet import pooling
-from edgepc_device.learnspn.budget import shrink, size_in_bytes
-from edgepc_device.learnspn.leaves import Leaves
-from edgepc_device.learnspn.marginals import Marginals
-from edgepc_device.learnspn.tree import Node, flatten, pack, unpack, walk
-from edgepc_device.model import Model
-from edgepc_device.rules.grow import Grow
-from edgepc_device.storage.state import State
+from edgepc_device.learning.fleet import pooling
+from edgepc_device.learning.rules.grow import Grow
+from edgepc_device.learning.state import State
+from edgepc_device.learning.trees.budget import shrink, size_in_bytes
+from edgepc_device.learning.trees.leaves import Leaves
+from edgepc_device.learning.trees.marginals import Marginals
+from edgepc_device.learning.trees.tree import Node, flatten, pack, unpack, walk
+from edgepc_device.model.circuit import Circuit, Floats, Ints, Kind
+from edgepc_device.model.model import Model
 
 Shape = tuple[bytes, ...]
 

@@ -9,10 +9,10 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from edgepc.metrics import BINS, Reliability
 from edgepc.report.content import Picture, printable
 from edgepc.report.drawing import FULL_WIDTH, GREEN, GREY, HALF_WIDTH, INK, ORANGE, canvas, picture
-from edgepc_device.circuit import Floats, Ints
+from edgepc.report.metrics import BINS, Reliability
+from edgepc_device.model.circuit import Floats, Ints
 
 MOST_NAMED = 40  # rows or columns of a grid; more names would overlap
 _MOST_NUMBERED = 12

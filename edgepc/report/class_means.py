@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from edgepc_device.circuit import TINY, Block, Circuit, Floats, Inputs, Kind
+from edgepc_device.model.circuit import TINY, Block, Circuit, Floats, Inputs, Kind
 
 
 def class_means(circuit: Circuit) -> Floats:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgepc import metrics
-from edgepc.report import charts, probes
+from edgepc.data.tables import place_of
+from edgepc.report import charts, metrics, probes
 from edgepc.report.content import (
     Headline,
     Report,
@@ -21,7 +21,6 @@ from edgepc.report.content import (
     printable,
 )
 from edgepc.report.scoring import FIGURES, Predictions, Rows, Scores
-from edgepc.tables import place_of
 from edgepc_device import Runtime
 
 _LEAST_LIKELY_ROWS = 10

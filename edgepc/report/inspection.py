@@ -18,10 +18,9 @@ from edgepc.report.content import (
     percent,
     printable,
 )
-from edgepc_device.circuit import Circuit, Family, Floats, Kind
-from edgepc_device.model import Model
-from edgepc_device.storage.state import State
-from edgepc_device.windows import WindowSpec
+from edgepc_device.learning.state import State
+from edgepc_device.model.circuit import Circuit, Family, Floats, Kind
+from edgepc_device.model.model import Model
 
 _MOST_LISTED = 60  # features; a wider table is summed up
 _NOTABLE_SHIFT = 0.1  # standard deviations
@@ -96,10 +95,9 @@ def _summary(inspection: Inspection) -> Section:
     rows = [["model", "classifier" if len(model.classes) else "density"]]
     if len(model.classes):
         rows.append(["classes", listed(model.classes.words)])
-    if "label" in model.notes:
-        rows.append(["label column", printable(model.notes["label"])])
-    if "windows" in model.notes:
-        spec = WindowSpec.from_notes(model.notes["windows"])
+    if model.notes.source.label is not None:
+        rows.append(["label column", printable(model.notes.source.label)])
+    if spec := model.notes.windows:
         rows.append(["window", f"{spec.seconds:g} s"])
         rows.append(["signals", listed([f"{signal.name} ({signal.rate:g} Hz)" for signal in spec.signals])])
     if model.absorbed:
@@ -123,7 +121,7 @@ def _structure(model: Model) -> Section:
             chosen = circuit.kind == kind
             name = kind.name.lower() + " leaf" * kind.is_leaf
             counts = [chosen.sum(), circuit.width[chosen].sum(), np.diff(circuit.stat_start)[chosen].sum()]
-            rows.append([str(branch.role), name, *(f"{count:,}" for count in counts)])
+            rows.append([branch.role.value, name, *(f"{count:,}" for count in counts)])
     table = Table(["branch", "kind", "blocks", "units", "statistics"], rows, numeric=[2, 3, 4])
     return Section(
         "Structure",

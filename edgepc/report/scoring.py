@@ -10,15 +10,15 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from edgepc import metrics
+from edgepc.data.tables import place_of
+from edgepc.data.tables.checks import UNKNOWN, find_words
 from edgepc.progress import progress
-from edgepc.tables import place_of
-from edgepc.tables.checks import UNKNOWN, find_words
+from edgepc.report import metrics
 from edgepc_device import Runtime
-from edgepc_device.circuit import Floats, Ints
-from edgepc_device.model import MAX_CLASSES
-from edgepc_device.schema import Schema
-from edgepc_device.vocabulary import Vocabulary, Word, spelling
+from edgepc_device.model.circuit import Floats, Ints
+from edgepc_device.model.model import MAX_CLASSES
+from edgepc_device.model.schema import Schema
+from edgepc_device.model.vocabulary import Vocabulary, Word, spelling
 
 _BATCH_ROWS = 10_000
 _STREAM_STEPS = 20

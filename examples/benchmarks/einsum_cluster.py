@@ -10,10 +10,10 @@ import time
 
 import torch
 
-from edgepc.einsum import Training, make_plan
-from edgepc.features import describe
-from edgepc.fitting import TrainingSet
-from edgepc.settings import Settings
+from edgepc.structures.rat import Training, make_plan
+from edgepc.training.features import describe
+from edgepc.training.fitting import TrainingSet
+from edgepc.training.settings import Settings
 from examples.datasets import load_images
 from examples.tables import markdown
 

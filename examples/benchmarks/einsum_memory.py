@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
-from edgepc.einsum import fit_rat
-from edgepc.features import describe
-from edgepc.fitting import TrainingSet
-from edgepc.settings import Settings
+from edgepc.structures.rat import fit_rat
+from edgepc.training.features import describe
+from edgepc.training.fitting import TrainingSet
+from edgepc.training.settings import Settings
 from examples.datasets import load_images
 from examples.tables import markdown
 

@@ -18,9 +18,9 @@ import numpy as np
 from edgepc import CircuitClassifier
 from edgepc.merge import merge
 from edgepc_device import Runtime
-from edgepc_device.circuit import Ints
-from edgepc_device.fleet.carry import carry_over
+from edgepc_device.model.circuit import Ints
 from edgepc_device.storage.bundle import read_bundle
+from edgepc_device.storage.carry_over import carry_over
 from edgepc_export import write_bundle
 from examples.benchmarks.shift_sets import Episode, Table, read_episodes
 from examples.tables import markdown

@@ -14,10 +14,10 @@ import psutil
 from edgepc import CircuitDensity
 from edgepc.estimators import fitted_model
 from edgepc_device import Runtime
-from edgepc_device.circuit import Floats
-from edgepc_device.learner import Learner
-from edgepc_device.learnspn.budget import size_in_bytes
-from edgepc_device.learnspn.tree import unpack
+from edgepc_device.learning.learner import Learner
+from edgepc_device.learning.trees.budget import size_in_bytes
+from edgepc_device.learning.trees.tree import unpack
+from edgepc_device.model.circuit import Floats
 from examples.tables import markdown
 
 FEATURES, COMPONENTS = 12, 3

@@ -10,7 +10,7 @@ import numpy as np
 
 from edgepc import CircuitClassifier
 from edgepc_device import Runtime
-from edgepc_device.circuit import Floats, Ints
+from edgepc_device.model.circuit import Floats, Ints
 from examples.benchmarks.shift_sets import read_episodes
 from examples.tables import markdown
 

@@ -12,10 +12,10 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedGroupKFold
 
 from edgepc import CircuitClassifier
+from edgepc.data.logs import WindowTable
 from edgepc.estimators import fitted_model
-from edgepc.logs import WindowTable
-from edgepc_device.circuit import Floats, Ints
-from edgepc_device.novelty import Novelty
+from edgepc_device.model.circuit import Floats, Ints
+from edgepc_device.stream.novelty import Novelty
 from examples.benchmarks.raw_signals import borealtc_windows
 from examples.tables import markdown
 
@@ -25,7 +25,9 @@ DEAD = {"none": (), "az": ("az",), "the motors": ("cur", "vel"), "the IMU": ("a"
 
 def excess(classifier: CircuitClassifier, X: pd.DataFrame, rate: float) -> Floats:
     """What the agent computes: above 0, it calls a row novel."""
-    novelty = Novelty(fitted_model(classifier).notes["novelty"], X.shape[1], rate)
+    calibration = fitted_model(classifier).notes.novelty
+    assert calibration is not None
+    novelty = Novelty(calibration, rate)
     return np.array(list(map(novelty.excess, X.to_numpy(), classifier.score_samples(X))))
 
 

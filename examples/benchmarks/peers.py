@@ -15,7 +15,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.neural_network import MLPClassifier
 
-from edgepc_device.circuit import Floats, Ints
+from edgepc_device.model.circuit import Floats, Ints
 
 
 class Peer:

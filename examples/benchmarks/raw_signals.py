@@ -15,8 +15,8 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import StratifiedGroupKFold
 
 from edgepc import CircuitClassifier
+from edgepc.data.logs import WindowTable, read_logs
 from edgepc.estimators import fitted_model
-from edgepc.logs import WindowTable, read_logs
 from edgepc_export import write_bundle
 from examples.benchmarks.agents import AGENT, as_lines
 from examples.tables import markdown
@@ -63,7 +63,7 @@ def parity(data: Path, folder: Path) -> dict[str, object]:
     table = read_logs(folder / "runs.csv", SECONDS)
     classifier = CircuitClassifier(random_state=0).fit(table.X, table.y, table.groups)
     model = fitted_model(classifier)
-    write_bundle(replace(model, notes={**model.notes, "windows": table.spec.to_notes()}), folder / "bundle")
+    write_bundle(replace(model, notes=replace(model.notes, windows=table.spec)), folder / "bundle")
     messages = []
     for _, run in runs.groupby("run"):
         logs = [pd.read_csv(file) for file in run["file"]]

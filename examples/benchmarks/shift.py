@@ -16,10 +16,11 @@ from typing import Any, Self
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from edgepc import CircuitClassifier, metrics
+from edgepc import CircuitClassifier
 from edgepc.progress import progress
+from edgepc.report import metrics
 from edgepc_device import Runtime
-from edgepc_device.circuit import Floats, Ints
+from edgepc_device.model.circuit import Floats, Ints
 from examples.benchmarks import peers
 from examples.benchmarks.shift_report import CURVE, Results, report
 from examples.benchmarks.shift_sets import SETS, Episode, Table, read_episodes

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edgepc_device.circuit import Floats, Ints
+from edgepc_device.model.circuit import Floats, Ints
 
 SETS = ("terrain", "garden_objects", "gas_sensors", "voices", "digits")
 

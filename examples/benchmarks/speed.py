@@ -15,7 +15,7 @@ from sklearn.datasets import make_classification
 
 from edgepc import CircuitClassifier
 from edgepc_device import Runtime
-from edgepc_device.circuit import Floats, Kind
+from edgepc_device.model.circuit import Floats, Kind
 from edgepc_device.storage.bundle import read_bundle
 from examples.benchmarks.limits import bytes_per_second, multiply_adds_per_second
 from examples.benchmarks.peers import AdaptiveForest, as_dict

@@ -21,7 +21,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from edgepc import cli
-from edgepc.tables import read_table
+from edgepc.data.tables import read_table
 from examples.tables import markdown
 
 ROWS, FEATURES, CLASSES = 1_000_000, 30, 5

@@ -19,10 +19,10 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from edgepc.einsum import Training, make_plan
-from edgepc.features import describe
-from edgepc.fitting import TrainingSet
-from edgepc.settings import Settings
+from edgepc.structures.rat import Training, make_plan
+from edgepc.training.features import describe
+from edgepc.training.fitting import TrainingSet
+from edgepc.training.settings import Settings
 from examples.benchmarks import training_peers as peers
 from examples.datasets import load_images
 from examples.tables import markdown

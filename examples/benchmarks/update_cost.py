@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 
 from edgepc_device import Runtime
-from edgepc_device.circuit import Floats, Ints
-from edgepc_device.learner import Learner
-from edgepc_device.model import Model
+from edgepc_device.learning.learner import Learner
+from edgepc_device.model.circuit import Floats, Ints
+from edgepc_device.model.model import Model
 from examples.benchmarks.timing import duration, race
 from examples.datasets import load_images
 from examples.papers.networks import model_of, pixels, trained

@@ -1,1 +1,1 @@
-"""A simulated lawn mower that learns its garden. `docs/lawn-mower.md` describes it."""
+"""A simulated lawn mower that learns its garden. `docs/how-it-works/lawn-mower.md` describes it."""

@@ -21,8 +21,8 @@ from examples.lawn_mower.trial import run_trial
 
 # The first use of the kernels compiles them. This does it on another core, while the logs are written.
 COMPILE = """
-import edgepc_device.rules.flow
-from edgepc_device.kernels.jit import KERNELS
+import edgepc_device.learning.rules.flow
+from edgepc_device.inference.kernels.jit import KERNELS
 [kernel.compiled for kernel in KERNELS]
 """
 

@@ -12,9 +12,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from edgepc_device.circuit import Floats, Ints
+from edgepc_device.frontends.windows import summarise
+from edgepc_device.model.circuit import Floats, Ints
+from edgepc_device.model.notes.windows import WindowSpec
 from edgepc_device.storage.bundle import read_bundle
-from edgepc_device.windows import WindowSpec
 from examples.lawn_mower.garden import NAMES
 from examples.lawn_mower.physics import RATE, SECONDS, Mowing
 from examples.lawn_mower.story import whole_seconds
@@ -56,7 +57,9 @@ def train(runs: Path, bundle: Path, flags: str = "") -> Path:
 
 
 def spec_of(bundle: Path) -> WindowSpec:
-    return WindowSpec.from_notes(read_bundle(bundle).model.notes["windows"])
+    spec = read_bundle(bundle).model.notes.windows
+    assert spec is not None, "the factory trains from logs"
+    return spec
 
 
 def training_rows(spec: WindowSpec, drives: Sequence[Mowing]) -> tuple[Floats, Ints, Ints]:
@@ -74,5 +77,5 @@ def window_rows(spec: WindowSpec, drive: Mowing) -> Floats:
     for signal in spec.signals:
         times, values = signals[signal.name].index.tolist(), signals[signal.name].tolist()
         edges = np.searchsorted(times, np.arange(len(drive.surface) // RATE + 1))
-        columns.append([signal.summarise(times[a:b], values[a:b], 1.0) for a, b in pairwise(edges)])
+        columns.append([summarise(signal, times[a:b], values[a:b], 1.0) for a, b in pairwise(edges)])
     return np.hstack(columns)

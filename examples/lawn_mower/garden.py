@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.ndimage import gaussian_filter
 
-from edgepc_device.circuit import Floats, Ints
+from edgepc_device.model.circuit import Floats, Ints
 
 LENGTH, WIDTH, CELL = 16.0, 10.0, 0.05  # metres
 

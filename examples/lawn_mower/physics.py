@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from scipy.ndimage import gaussian_filter1d, uniform_filter1d
 
-from edgepc_device.circuit import Floats, Ints
+from edgepc_device.model.circuit import Floats, Ints
 from examples.lawn_mower.garden import CELL, LENGTH, WIDTH, Garden, Surface
 
 RATE, WHEEL_RATE, BLADE_RATE = 100, 20, 10  # Hz: the IMU's, the wheel controller's and the blade's

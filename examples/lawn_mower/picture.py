@@ -12,7 +12,7 @@ from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
 from edgepc.report.drawing import GREEN, GREY, INK, ORANGE
-from edgepc_device.circuit import Floats, Ints
+from edgepc_device.model.circuit import Floats, Ints
 from examples.lawn_mower.garden import LENGTH, NAMES, WIDTH
 from examples.lawn_mower.physics import LANE, SECONDS, YEAR
 from examples.lawn_mower.story import BARK_LAID, SENSOR_DIES, WEAR

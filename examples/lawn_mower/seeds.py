@@ -14,11 +14,11 @@ from pathlib import Path
 import numpy as np
 
 from edgepc import CircuitClassifier
-from edgepc.logs.recordings import Recording
-from edgepc.logs.table import Run, fit_spec
+from edgepc.data.logs.recordings import Recording
+from edgepc.data.logs.table import Run, fit_spec
 from edgepc.progress import progress
 from edgepc_device import Runtime
-from edgepc_device.circuit import Floats
+from edgepc_device.model.circuit import Floats
 from examples.lawn_mower.factory import training_rows, window_rows
 from examples.lawn_mower.garden import BARK
 from examples.lawn_mower.physics import SECONDS

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from edgepc_device.circuit import Ints
+from edgepc_device.model.circuit import Ints
 from examples.lawn_mower.garden import Garden, make_garden, with_bark
 from examples.lawn_mower.physics import RATE, SECONDS, YEAR, Mowing, make_mower, mow
 

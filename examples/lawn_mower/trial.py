@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgepc_device import Runtime
-from edgepc_device.circuit import Floats, Ints
+from edgepc_device.model.circuit import Floats, Ints
 from examples.benchmarks.peers import StreamingLDA
 from examples.lawn_mower import factory
 from examples.lawn_mower.garden import NAMES

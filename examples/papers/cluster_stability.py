@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from scipy.optimize import linear_sum_assignment
 
-from edgepc.einsum.kmeans import Problem, kmeans, nearest
-from edgepc.fitting import TrainingSet
-from edgepc_device.circuit import Ints
+from edgepc.structures.rat.kmeans import Problem, kmeans, nearest
+from edgepc.training.fitting import TrainingSet
+from edgepc_device.model.circuit import Ints
 from examples.papers.common import Run, panels
 from examples.papers.networks import load
 

@@ -11,11 +11,11 @@ import time
 import numpy as np
 
 from edgepc import CircuitDensity
-from edgepc.features import describe
-from edgepc.fitting import TrainingSet
-from edgepc.learnspn import search
-from edgepc.settings import Settings
-from edgepc_device.learnspn.tree import engine_for
+from edgepc.structures.learnspn import search
+from edgepc.training.features import describe
+from edgepc.training.fitting import TrainingSet
+from edgepc.training.settings import Settings
+from edgepc_device.learning.trees.tree import engine_for
 from examples.papers.common import Run
 from examples.papers.learnspn_data import load
 

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from edgepc import CircuitClassifier
 from edgepc.estimators import fitted_model
 from edgepc_device import Runtime
-from edgepc_device.learner import Learner
+from edgepc_device.learning.learner import Learner
 from examples.papers.common import Run, panels
 from examples.papers.learnspn_data import load
 

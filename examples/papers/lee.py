@@ -11,16 +11,16 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import logsumexp
 
-from edgepc.fitting import TrainingSet
-from edgepc.learnspn import fit_learnspn
-from edgepc.settings import Settings
-from edgepc_device.circuit import Circuit, Family, Floats
-from edgepc_device.learner import Learner
-from edgepc_device.learnspn.kernels.flows import spread_rows
-from edgepc_device.learnspn.tree import engine_for, unpack
-from edgepc_device.model import Model
-from edgepc_device.schema import Feature, Schema
-from edgepc_device.vocabulary import Vocabulary
+from edgepc.structures.learnspn import fit_learnspn
+from edgepc.training.fitting import TrainingSet
+from edgepc.training.settings import Settings
+from edgepc_device.learning.kernels.tree_flows import spread_rows
+from edgepc_device.learning.learner import Learner
+from edgepc_device.learning.trees.tree import engine_for, unpack
+from edgepc_device.model.circuit import Circuit, Family, Floats
+from edgepc_device.model.model import Model
+from edgepc_device.model.schema import Feature, Schema
+from edgepc_device.model.vocabulary import Vocabulary
 from examples.papers.common import Run, panels
 from examples.papers.learnspn_data import load
 

@@ -13,13 +13,13 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 from scipy.special import logsumexp
 
-from edgepc.einsum import Training, make_plan
-from edgepc.fitting import TrainingSet
-from edgepc.settings import Settings
-from edgepc_device.circuit import Family, Floats
-from edgepc_device.model import Model
-from edgepc_device.schema import Feature, Schema
-from edgepc_device.vocabulary import Vocabulary
+from edgepc.structures.rat import Training, make_plan
+from edgepc.training.fitting import TrainingSet
+from edgepc.training.settings import Settings
+from edgepc_device.model.circuit import Family, Floats
+from edgepc_device.model.model import Model
+from edgepc_device.model.schema import Feature, Schema
+from edgepc_device.model.vocabulary import Vocabulary
 from examples.datasets import load_images
 from examples.papers.common import Run
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from edgepc_device.circuit import Circuit, Floats, Kind
+from edgepc_device.model.circuit import Circuit, Floats, Kind
 from examples.papers.common import Run, panels
 from examples.papers.networks import initialised, load
 

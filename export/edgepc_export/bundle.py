@@ -7,7 +7,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from edgepc_device.model import Model
+from edgepc_device.model.model import Model
 from edgepc_device.storage.bundle import GRAPH, TABLE, pack_table
 from edgepc_device.storage.files import sync_folder, write_synced
 from edgepc_export.graph import build_graph

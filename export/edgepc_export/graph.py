@@ -9,11 +9,11 @@ import onnx
 from onnx import helper
 
 from edgepc_device import __version__
-from edgepc_device.circuit import starts
-from edgepc_device.model import Model
-from edgepc_device.storage.bundle import BRANCH_WEIGHTS, NO_WEIGHT
+from edgepc_device.inference.onnx_backend import BRANCH_WEIGHTS, NO_WEIGHT
+from edgepc_device.model.circuit import starts
+from edgepc_device.model.model import Model
+from edgepc_device.model.surgery import assemble, parts
 from edgepc_device.storage.codec import encode_features
-from edgepc_device.surgery import assemble, parts
 from edgepc_export.builder import FLOAT, Builder
 from edgepc_export.levels import Levels
 

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from edgepc_device.circuit import LARGEST_STANDARD, Family, Inputs
+from edgepc_device.model.circuit import LARGEST_STANDARD, Family, Inputs
 from edgepc_export.builder import DOUBLE, FLOAT, INT64, Builder
 
 

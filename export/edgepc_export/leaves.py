@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from edgepc_device.circuit import Block, Floats, Ints, starts
+from edgepc_device.model.circuit import Block, Floats, Ints, starts
 from edgepc_export import parameters
 from edgepc_export.builder import DOUBLE, FLOAT, INT64, Builder
 from edgepc_export.inputs import Features

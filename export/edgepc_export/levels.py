@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from edgepc_device.circuit import TINY, Block, Circuit, Kind
-from edgepc_device.storage.bundle import NO_WEIGHT
+from edgepc_device.inference.onnx_backend import NO_WEIGHT
+from edgepc_device.model.circuit import TINY, Block, Circuit, Kind
 from edgepc_export import leaves, parameters
 from edgepc_export.builder import Builder
 from edgepc_export.inputs import Features

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from edgepc_device.circuit import Block
+from edgepc_device.model.circuit import Block
 from edgepc_export import parameters
 from edgepc_export.builder import BOOL, DOUBLE, FLOAT, INT64, Builder
 from edgepc_export.inputs import Features

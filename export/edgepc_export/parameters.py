@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from edgepc_device.circuit import TINY, Block, Floats, Ints
+from edgepc_device.model.circuit import TINY, Block, Floats, Ints
 
 
 def shares(counts: Floats, strength: float) -> Floats:

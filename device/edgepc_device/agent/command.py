@@ -22,11 +22,11 @@ from typing import TYPE_CHECKING
 from edgepc_device import __version__
 from edgepc_device.agent.config import Config, MqttConfig, read_config
 from edgepc_device.agent.loop import Transport, serve, stop_signal
-from edgepc_device.rules import RULES
+from edgepc_device.learning.rules import RULES
 
 if TYPE_CHECKING:
-    from edgepc_device.agent.mqtt import Mqtt
     from edgepc_device.agent.session import Session
+    from edgepc_device.agent.transports.mqtt import Mqtt
 
 log = logging.getLogger(__name__)
 
@@ -108,13 +108,13 @@ def _config(arguments: argparse.Namespace) -> Config:
 def open_session(config: Config, *, lock: bool) -> Session:
     # Imported here, so that --help and a wrong setting do not wait for numba.
     from edgepc_device.agent.session import Session
-    from edgepc_device.kernels.jit import KERNELS
-    from edgepc_device.learner import Learner
+    from edgepc_device.inference.kernels.jit import KERNELS
+    from edgepc_device.storage.learner import open_learner
 
     if config.bundle is None:
         raise ValueError("name a bundle: as the first argument, or as `bundle` in the --config file")
     options = {"half_life": config.half_life, "budget": config.budget}
-    learner = Learner.open(config.bundle, config.state, config.rule, lock=lock, **options)
+    learner = open_learner(config.bundle, config.state, config.rule, lock=lock, **options)
     session = Session(learner, config)
     for name in config.mqtt.signals if config.mqtt else ():
         if session.signals is None:
@@ -130,14 +130,14 @@ def open_session(config: Config, *, lock: bool) -> Session:
 
 def _mqtt(session: Session, config: MqttConfig) -> Mqtt:
     try:
-        from edgepc_device.agent.mqtt import Mqtt
+        from edgepc_device.agent.transports.mqtt import Mqtt
     except ModuleNotFoundError:
         raise ValueError("MQTT needs paho-mqtt: install the device package with its extra `mqtt`") from None
     return Mqtt(session, config)
 
 
 def _carry(config: Config, arguments: argparse.Namespace) -> int:
-    from edgepc_device.fleet.carry import carry_over
+    from edgepc_device.storage.carry_over import carry_over
 
     if not (arguments.carry_from and config.bundle and config.state) or arguments.check:
         raise ValueError(
@@ -168,7 +168,7 @@ def _check(config: Config) -> int:
 
 
 def _run(config: Config) -> int:
-    from edgepc_device.agent.lines import Lines
+    from edgepc_device.agent.transports.lines import Lines
 
     session = open_session(config, lock=True)
     log.info("%s%s", session.describe(), "" if config.state else "; without --state, nothing will be saved")

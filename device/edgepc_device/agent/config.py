@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import os
-import tomllib
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, get_args, get_type_hints
 from urllib.parse import urlsplit
 
-from edgepc_device.vocabulary import suggestion
+from edgepc_device.model.vocabulary import suggestion
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
 
 LARGEST_FILE = 1 << 20
 PORTS = {"mqtt": 1883, "mqtts": 8883}

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
-from edgepc_device.agent.saving import Saver
 from edgepc_device.agent.watchdog import Watchdog
+from edgepc_device.stream.saving import Saver
 
 
 class Transport(Protocol):

@@ -7,8 +7,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from edgepc_device.schema import LARGEST_VALUE
-from edgepc_device.vocabulary import Word, is_missing, suggestion
+from edgepc_device.model.schema import LARGEST_VALUE
+from edgepc_device.model.vocabulary import Word, is_missing, suggestion
 
 Message = dict[str, Any]
 

@@ -7,17 +7,16 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from edgepc_device.agent.categories import UnknownCategories
 from edgepc_device.agent.config import Config
-from edgepc_device.agent.history import Entry, History
 from edgepc_device.agent.messages import Message, check_fields, number, show, word
-from edgepc_device.agent.saving import Saver
-from edgepc_device.agent.signals import Signals
-from edgepc_device.circuit import Floats
-from edgepc_device.learner import Learner
-from edgepc_device.novelty import Drift, Novelty
-from edgepc_device.vocabulary import Word, spelling, suggestion
-from edgepc_device.windows import WindowSpec
+from edgepc_device.frontends.categories import UnknownCategories
+from edgepc_device.frontends.signals import Signals
+from edgepc_device.model.circuit import Floats
+from edgepc_device.model.vocabulary import Word, spelling, suggestion
+from edgepc_device.storage.learner import StoredLearner
+from edgepc_device.stream.history import Entry, History
+from edgepc_device.stream.novelty import Drift, Novelty
+from edgepc_device.stream.saving import Saver
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +34,7 @@ OPERATIONS = {
 
 
 class Session:
-    def __init__(self, learner: Learner, config: Config) -> None:
+    def __init__(self, learner: StoredLearner, config: Config) -> None:
         self.learner = learner
         self.saver = Saver(learner, config.save_every)
         self.counters: dict[str, Any] = {"rows": 0, "errors": 0}
@@ -47,15 +46,12 @@ class Session:
         self._drift = Drift()
         self._novelty: Novelty | None = None
         self.signals: Signals | None = None
-        if "novelty" in model.notes:
-            self._novelty = Novelty(model.notes["novelty"], len(model.schema), config.false_alarms)
+        if model.notes.novelty:
+            self._novelty = Novelty(model.notes.novelty, config.false_alarms)
             self._novelty.allowance = learner.notes.get("novelty_allowance", 0.0)
         else:
             log.warning("the bundle has no novelty threshold, so no row will be called novel")
-        if "windows" in model.notes:
-            spec = WindowSpec.from_notes(model.notes["windows"])
-            if spec.features != list(model.schema.names.words):
-                raise ValueError("the bundle's window specification does not fit its features")
+        if spec := model.notes.windows:
             self.signals = Signals(spec)
 
     @property

@@ -1,1 +1,1 @@
-"""Bundles and states on disk. `docs/file-formats.md` describes them."""
+"""Bundles and states on disk. `docs/reference/file-formats.md` describes them."""

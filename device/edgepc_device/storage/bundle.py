@@ -6,13 +6,11 @@ import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from edgepc_device.model import Model
+from edgepc_device.model.model import Model
 from edgepc_device.storage import codec
 from edgepc_device.storage.files import DamagedError, interpreting, pack, unpack
 
 TABLE, GRAPH = "table.safetensors", "model.onnx"
-BRANCH_WEIGHTS = "branch_log_weights"  # the graph's (branches, classes, 1) initialiser
-NO_WEIGHT = -1e38  # stands for -inf there, which log-sum-exp mishandles
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,10 +34,16 @@ def read_bundle(path: str | Path) -> Bundle:
     metadata, arrays, checksum = unpack("table", folder / TABLE)
     with interpreting(folder / TABLE):
         model, expected = codec.decode(metadata, arrays), metadata["graph_sha256"]
-    if (folder / GRAPH).exists():
-        with (folder / GRAPH).open("rb") as graph:
-            if hashlib.file_digest(graph, "sha256").hexdigest() != expected:
-                raise DamagedError(
-                    f"{folder / GRAPH} is damaged, or belongs to another table: copy the bundle again"
-                )
+    graph = folder / GRAPH
+    if graph.exists() and _hash_of(graph) != expected:
+        raise DamagedError(f"{graph} is damaged, or belongs to another table: copy the bundle again")
     return Bundle(folder, model, checksum)
+
+
+def _hash_of(path: Path) -> str:
+    """In pieces, since a device has no other need to hold the graph in memory."""
+    digest = hashlib.sha256()
+    with path.open("rb") as file:
+        while piece := file.read(1 << 20):
+            digest.update(piece)
+    return digest.hexdigest()

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from edgepc_device.circuit import Circuit, Family, Inputs
-from edgepc_device.model import Branch, Model, Role
-from edgepc_device.schema import Feature, Schema
-from edgepc_device.storage.files import Arrays
-from edgepc_device.validation import require
-from edgepc_device.vocabulary import Vocabulary
+from edgepc_device.model.circuit import Arrays, Circuit, Family, Inputs
+from edgepc_device.model.model import Branch, Model, Role
+from edgepc_device.model.notes import Notes
+from edgepc_device.model.schema import Feature, Schema
+from edgepc_device.model.validation import require
+from edgepc_device.model.vocabulary import Vocabulary
 
 _BRANCH_ARRAYS = {
     "bool": "warp",
@@ -50,11 +50,11 @@ def encode(model: Model, base: Model | None = None) -> tuple[dict[str, Any], Arr
         "named": model.schema.named,
         "classes": list(model.classes.words),
         "class_prior": model.class_prior.tolist(),
-        "branches": [{"role": branch.role, "weight": branch.weight} for branch in model.branches],
+        "branches": [{"role": branch.role.value, "weight": branch.weight} for branch in model.branches],
         "temperature": model.temperature,
         "trust": model.trust,
         "absorbed": dict(sorted(model.absorbed.items())),
-        "notes": dict(model.notes),
+        "notes": model.notes.to_json(),
     }
     arrays = {}
     for index, branch in enumerate(model.branches):
@@ -86,7 +86,7 @@ def decode(metadata: dict[str, Any], arrays: Arrays, base: Model | None = None) 
         temperature=float(metadata["temperature"]),
         trust=float(metadata["trust"]),
         absorbed={str(device): int(updates) for device, updates in metadata["absorbed"].items()},
-        notes=base.notes if base else dict(metadata["notes"]),
+        notes=base.notes if base else Notes.from_json(metadata["notes"]),
     )
     model.validate()
     return model

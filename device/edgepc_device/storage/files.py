@@ -14,11 +14,10 @@ from typing import Any
 import numpy as np
 import safetensors
 import safetensors.numpy
-from numpy.typing import NDArray
+
+from edgepc_device.model.circuit import Arrays
 
 FORMAT_VERSION = 1
-
-Arrays = dict[str, NDArray[Any]]
 
 
 class DamagedError(ValueError):

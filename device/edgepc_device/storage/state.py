@@ -1,4 +1,4 @@
-"""What a device has learned, and the folder that keeps it through a power cut."""
+"""The folder that keeps a state through a power cut."""
 
 from __future__ import annotations
 
@@ -8,17 +8,17 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from edgepc_device.model import Model
+from edgepc_device.learning.state import State
+from edgepc_device.model.circuit import Arrays
+from edgepc_device.model.validation import require
 from edgepc_device.storage import codec
 from edgepc_device.storage.bundle import Bundle
 from edgepc_device.storage.files import (
-    Arrays,
     DamagedError,
     interpreting,
     pack,
@@ -26,25 +26,10 @@ from edgepc_device.storage.files import (
     unpack,
     write_synced,
 )
-from edgepc_device.validation import require
 
 logger = logging.getLogger(__name__)
 
 _GENERATION = re.compile(r"state-([0-9]+)\.safetensors(\.damaged)?")
-
-
-@dataclass(frozen=True, eq=False)
-class State:
-    """A snapshot that shares nothing changeable with a learner, so another thread may write it."""
-
-    device: str  # a random id
-    updates: int
-    rule: str
-    model: Model  # the bundle's, with the local branch as it is now
-    class_rows: list[int]  # the rows learned into each class
-    scores: list[float]  # see `Engine.scores`
-    arrays: Arrays  # the rule's own
-    notes: dict[str, Any]  # JSON that the agent owns
 
 
 class StateFolder:

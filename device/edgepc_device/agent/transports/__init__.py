@@ -1,0 +1,1 @@
+"""The ways in which messages reach the agent. Each is a `Transport`, which `loop.py` defines."""

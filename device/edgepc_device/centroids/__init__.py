@@ -1,1 +1,0 @@
-"""The kernels of the rule `centroid`, and re-anchoring."""

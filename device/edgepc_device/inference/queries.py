@@ -1,0 +1,136 @@
+"""The queries that `Runtime` and the estimators share. `docs/reference/queries.md` defines them."""
+
+from __future__ import annotations
+
+import numbers
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgepc_device.inference.engine import Engine
+from edgepc_device.inference.filling import ANY_CLASS, Way, fill
+from edgepc_device.model.circuit import Family, Floats, Ints
+from edgepc_device.model.schema import Schema
+from edgepc_device.model.vocabulary import Vocabulary, is_missing, suggestion
+
+
+class Queries:
+    """In each, a classifier's `y` is one label for all rows or one for each. None sums over the classes."""
+
+    def score_conditional(self, X: Any, query: Any, y: Any = None) -> Floats:
+        """log p(the queried values | the other values) of each row. Missing values are marginalised.
+
+        Args:
+            X: the rows.
+            query: feature names, or booleans in the shape of X or of one of its rows.
+            y: the class, if it is known: one label, or one for each row.
+        """
+        engine = self._engine()
+        rows = self._evidence(X)
+        evidence = np.where(_mask(engine.model.schema, X, query, len(rows)), np.nan, rows)
+        labels = _labels(engine.model.classes, y, len(rows))
+        classes = np.arange(max(1, len(engine.model.classes)))
+        allowed = (labels[:, None] == classes) | (labels[:, None] == ANY_CLASS)
+        both, given = (
+            np.logaddexp.reduce(np.where(allowed, engine.log_joint(part), -np.inf), axis=1)
+            for part in (rows, evidence)
+        )
+        return both - given
+
+    def complete(self, X: Any, y: Any = None) -> Any:
+        """X with the most probable completion of each row, as the max-product algorithm approximates it."""
+        return self._filled(X, y, "mode")
+
+    def impute(self, X: Any, y: Any = None) -> Any:
+        """X with each missing value at its conditional mean, or its most probable value if a category."""
+        return self._filled(X, y, "mean")
+
+    def sample(self, n_samples: int = 1, X: Any = None, y: Any = None, random_state: Any = None) -> Any:
+        """Rows drawn from the model.
+
+        Args:
+            n_samples: how many; with X, how many for each of its rows, one row's after the other.
+            X: evidence. Its values are kept, and the missing ones are drawn given those.
+            y: the class to draw from: one label, or one for each row of X.
+            random_state: a seed, or a numpy generator.
+        """
+        if not isinstance(n_samples, numbers.Integral) or n_samples < 1:
+            raise ValueError(
+                f"n_samples must be a whole number from 1, not {n_samples!r:.60}. Evidence goes in X=."
+            )
+        return self._filled(X, y, "draw", int(n_samples), random_state)
+
+    def _filled(self, X: Any, y: Any, way: Way, repeats: int = 1, seed: Any = None) -> Any:
+        engine = self._engine()
+        unconditional = X is None and way == "draw"
+        rows = np.full((1, len(engine.model.schema)), np.nan) if unconditional else self._evidence(X)
+        labels = _labels(engine.model.classes, y, len(rows)).repeat(repeats)
+        try:
+            rng = np.random.default_rng(seed)
+        except (TypeError, ValueError):
+            raise ValueError(f"random_state must be a seed from 0 or a generator, not {seed!r:.60}") from None
+        if repeats > 1:
+            engine.model.schema.check(rows)  # so that an error names the row of X
+        filled = fill(engine, rows.repeat(repeats, axis=0), labels, way, rng)
+        return self._result(filled, X, repeats)
+
+    def _engine(self) -> Engine:
+        """The engine of the model as it is now."""
+        raise NotImplementedError
+
+    def _evidence(self, X: Any) -> Floats:
+        return self._engine().model.schema.encode(X)
+
+    def _result(self, rows: Floats, X: Any, repeats: int) -> Any:
+        """Filled rows as users write them: floats, or objects if a category has values that floats lose."""
+        columns = decode(self._engine().model.schema, rows)
+        words = (word for feature in self._engine().model.schema.features for word in feature.categories)
+        exact = all(not isinstance(word, str) and float(word) == word for word in words)
+        return np.array(columns, dtype=np.float64 if exact else object).T
+
+
+def decode(schema: Schema, rows: Floats) -> list[NDArray[Any]]:
+    """The columns of encoded rows that have nothing missing."""
+    columns = []
+    for feature, column in zip(schema.features, rows.T, strict=True):
+        values = column if feature.family == Family.REAL else column.astype(np.int64)
+        columns.append(feature.vocabulary.array[values] if feature.categories else values)
+    return columns
+
+
+def _labels(classes: Vocabulary, y: Any, rows: int) -> Ints:
+    if y is None:
+        return np.full(rows, ANY_CLASS)
+    if not classes:
+        raise ValueError("this is a density model: it takes no labels")
+    values = np.asarray(y, dtype=object)
+    if values.shape not in ((), (rows,)):
+        raise ValueError(
+            f"y must be one label, or one for each of the {rows} rows, but has shape {values.shape}"
+        )
+    labels = [ANY_CLASS if is_missing(value) else _find(classes, value, "class") for value in values.flat]
+    return np.broadcast_to(np.array(labels, np.int64), rows)
+
+
+def _find(known: Vocabulary, word: object, what: str) -> int:
+    index = known.find(word)
+    if index is None:
+        raise ValueError(f"there is no {what} {word!r:.60}.{suggestion(str(word), map(str, known.words))}")
+    return index
+
+
+def _mask(schema: Schema, X: Any, query: Any, rows: int) -> NDArray[np.bool_]:
+    """The queried features, in the schema's order. Booleans follow the columns of X, or their own."""
+    cells = np.atleast_1d(np.asarray(list(query) if isinstance(query, set | frozenset) else query))
+    if cells.ndim == 1 and all(isinstance(cell, str) for cell in cells):
+        return np.isin(
+            np.arange(len(schema)), [_find(schema.names, name, "feature") for name in cells.tolist()]
+        )
+    if cells.dtype != bool and not all(isinstance(cell, bool | np.bool_) for cell in cells.flat):
+        raise ValueError("query must be feature names, or booleans that are True for the queried values")
+    names = next((table.columns for table in (query, X) if schema.named and hasattr(table, "columns")), None)
+    width = len(schema if names is None else names)
+    if cells.shape not in ((width,), (rows, width)):
+        raise ValueError(f"query must have shape {(width,)} or {(rows, width)}, but has shape {cells.shape}")
+    return cells[..., slice(None) if names is None else schema.match(names)].astype(bool)

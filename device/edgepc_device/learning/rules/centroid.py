@@ -1,0 +1,59 @@
+"""Smits's Online Adaptation: each sum sends a row to its nearest saved centroid, in one working copy."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from edgepc_device.learning.kernels import centroid
+from edgepc_device.learning.kernels.routes import can_route, routes_of
+from edgepc_device.learning.rules.base import Labels, Rule
+from edgepc_device.model.circuit import Arrays, Circuit, Floats
+from edgepc_device.model.model import Model
+from edgepc_device.model.surgery import leaf_rows
+
+NEW_CLASS_ROWS = 1.0  # what the clusters that a new class borrows are worth together
+
+
+class Centroid(Rule):
+    def __init__(self, bundle: Model, saved: tuple[Model, Arrays] | None) -> None:
+        super().__init__(bundle, saved)
+        if bundle.local:
+            raise ValueError(
+                "the rule 'centroid' cannot go on from what the rule 'flow' learned into this bundle: "
+                "use 'flow', or the bundle as it was trained"
+            )
+        if not can_route(self.circuit):
+            raise ValueError(
+                "the rule 'centroid' needs centroids, and this model kept none: use the rule 'flow', or "
+                "train with reanchor, or with init cluster, einsum_cluster or region"
+            )
+        self._point = np.zeros(2 * len(bundle.schema), np.float32)
+        self._routes = routes_of(self.circuit)
+
+    def rebuild(self, model: Model) -> None:
+        super().rebuild(model)
+        self._routes = routes_of(self.circuit)
+
+    def learn(self, rows: Floats, labels: Labels) -> None:
+        circuit = self.circuit
+        table = self._routes, circuit.sizes, circuit.centroids, self._point
+        if not centroid.learn.compiled(*self.engine.buffers, *table, circuit.stats, rows, labels):
+            self.engine.refuse(rows)
+
+    def first_circuit(self) -> Circuit:
+        """A leaf's running mean starts at its trained mean, and counts the rows of its cluster."""
+        circuit = super().first_circuit()
+        for block in circuit.blocks():
+            # A leaf with a prior was not trained: it holds the sums of its cluster already.
+            if block.kind.is_leaf and block.clusters and not block.prior.strength:
+                rows, sizes = leaf_rows(block), block.clusters.sizes[:, 0]
+                factors = np.divide(sizes, rows, out=np.ones(block.width), where=(rows > 0) & (sizes > 0))
+                block.stats.T[:] *= factors
+        return circuit
+
+    def new_class(self, donor: Circuit) -> Circuit:
+        leaves = [block for block in donor.blocks() if block.kind.is_leaf]
+        factor = NEW_CLASS_ROWS / max(*(leaf_rows(leaf).sum() for leaf in leaves), NEW_CLASS_ROWS)
+        return replace(donor, stats=donor.stats * factor, sizes=donor.sizes * factor)

@@ -1,0 +1,23 @@
+"""What a device has learned, as plain data. `storage/state.py` keeps it on disk."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from edgepc_device.model.circuit import Arrays
+from edgepc_device.model.model import Model
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """A snapshot that shares nothing changeable with a learner, so another thread may write it."""
+
+    device: str  # a random id
+    updates: int
+    rule: str
+    model: Model  # the bundle's, with the local branch as it is now
+    class_rows: list[int]  # the rows learned into each class
+    scores: list[float]  # see `Engine.scores`
+    arrays: Arrays  # the rule's own
+    notes: dict[str, Any]  # JSON that the stream and the agent keep with the updates

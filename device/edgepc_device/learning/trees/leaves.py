@@ -1,0 +1,185 @@
+"""Making leaves: which kind models which features, and with what prior."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from edgepc_device.learning.kernels.tree_flows import add_rows
+from edgepc_device.learning.trees.tree import NO_STATS, Node, product
+from edgepc_device.model.circuit import TINY, Family, Floats, Inputs, Ints, Kind, Prior
+
+WIDEST_JOINT = 128  # features in one multivariate leaf, unless the circuit already has wider ones
+COMPLETION_PASSES = 3
+# A grown leaf starts from a few rows, which its pseudo-counts must not drown: each, and all together.
+GROWN_SMOOTHING, GROWN_PSEUDO_ROWS = 0.06, 10.0
+
+
+@dataclass(frozen=True, eq=False)
+class Leaves:
+    """The leaves of one circuit. Arrays have an entry for each feature."""
+
+    inputs: Inputs
+    smoothing: float  # the pseudo-count of discrete leaves
+    strength: float  # how many rows the prior of a real leaf is worth
+    variance: Floats
+    covariance: Floats | None = None  # None if real features get factorised leaves
+    floor: float = 1e-3
+    dof: float = 0.0
+    group: Ints | None = None  # which features share a multivariate leaf when they are too many for one
+
+    @classmethod
+    def like(cls, inputs: Inputs, nodes: list[Node]) -> Leaves:
+        """Leaves to add to a circuit. Real ones get the priors that its `nodes` have."""
+        joint = sorted((n for n in nodes if n.kind == Kind.MULTIVARIATE), key=lambda n: -len(n.scope))
+        single = [node for node in nodes if node.kind == Kind.GAUSSIAN]
+        variance, group = np.ones(len(inputs)), np.arange(len(inputs))
+        for node in single:
+            variance[node.scope] = node.prior.spread
+        covariance, taken = np.diag(variance) if joint else None, np.zeros(len(inputs), bool)
+        for node in joint:
+            free = ~taken[node.scope]
+            if covariance is not None and free.any():  # Disjoint blocks keep the whole positive definite.
+                scope, spread = node.scope[free], symmetric(node.prior.spread)[np.ix_(free, free)]
+                covariance[np.ix_(scope, scope)], variance[scope] = spread, spread.diagonal()
+                taken[scope], group[scope] = True, scope[0]
+        outcomes = np.where(inputs.family == Family.CATEGORY, inputs.size - 1, inputs.size > 0).sum()
+        smoothing = min(GROWN_SMOOTHING, GROWN_PSEUDO_ROWS / max(int(outcomes), 1))
+        real = [*joint, *single][0].prior if joint or single else Prior()
+        return cls(
+            inputs, smoothing, max(real.strength, 0.1), variance, covariance, real.floor, real.dof, group
+        )
+
+    @property
+    def joint(self) -> bool:
+        return self.covariance is not None
+
+    @cached_property
+    def family(self) -> Ints:
+        return self.inputs.family.astype(np.int64)
+
+    @cached_property
+    def size(self) -> Ints:
+        return self.inputs.size.astype(np.int64)
+
+    @cached_property
+    def _discrete_prior(self) -> Prior:
+        return Prior(self.smoothing)
+
+    def prior(self, kind: Kind, scope: Ints) -> Prior:
+        if kind == Kind.GAUSSIAN:
+            return Prior(self.strength, self.floor, 0.0, self.variance[scope])
+        if kind == Kind.MULTIVARIATE:
+            known = self.covariance
+            spread = np.diag(self.variance[scope]) if known is None else known[np.ix_(scope, scope)]
+            return Prior(self.strength, self.floor, self.dof, triangle(spread))
+        return self._discrete_prior
+
+    def empty(self, scope: Ints, joint: bool) -> list[Node]:
+        """Leaves that share out the scope, and have learned nothing."""
+        family = self.family[scope]
+        real = scope[family == Family.REAL]
+        parts = [
+            (Kind.CATEGORICAL, scope[family == Family.CATEGORY]),
+            (Kind.BINOMIAL, scope[family == Family.COUNT]),
+        ]
+        if joint and len(real) > 1:
+            parts += [(Kind.MULTIVARIATE, part) for part in self._joint_parts(real)]
+        else:
+            parts.append((Kind.GAUSSIAN, real))
+        return [
+            Node(kind, part, 0.0, stats=np.zeros(self._cells(kind, part)), prior=self.prior(kind, part))
+            for kind, part in parts
+            if len(part)
+        ]
+
+    def fitted(self, values: Floats, rows: Ints, scope: Ints, joint: bool) -> Node:
+        """A leaf, or a product of leaves, for some rows."""
+        leaves = self.empty(scope, joint)
+        for leaf in leaves:
+            leaf.count = leaf.size = leaf.usage = float(len(rows))
+            gaps = leaf.kind == Kind.MULTIVARIATE and np.isnan(x := values[np.ix_(rows, leaf.scope)]).any()
+            if gaps:
+                leaf.stats = _independent_moments(x, self.variance[leaf.scope])
+            for _ in range(COMPLETION_PASSES if gaps else 1):
+                leaf.stats = self.stats_of(leaf, values, rows, np.ones(len(rows)))
+        return product(leaves)
+
+    def stats_of(self, leaf: Node, values: Floats, rows: Ints, weights: Floats) -> Floats:
+        """What some weighted rows would add to a leaf's statistics."""
+        stats, prior, packed = np.zeros(len(leaf.stats)), leaf.prior, NO_STATS
+        if leaf.kind == Kind.MULTIVARIATE:
+            packed = np.concatenate([[prior.strength + TINY, prior.floor, prior.dof], prior.spread])
+        add_rows(values, rows, weights, int(leaf.kind), leaf.scope, self.size, leaf.stats, packed, stats)
+        return stats
+
+    def widths(self, kind: Kind, scope: Ints) -> Ints:
+        """How many statistics each feature of a factorised leaf has."""
+        return (
+            self.size[scope]
+            if kind == Kind.CATEGORICAL
+            else np.full(len(scope), 3 if kind == Kind.GAUSSIAN else 2)
+        )
+
+    def _cells(self, kind: Kind, scope: Ints) -> int:
+        if kind == Kind.MULTIVARIATE:
+            return 1 + len(scope) * (len(scope) + 3) // 2
+        return int(self.widths(kind, scope).sum())
+
+    def _joint_parts(self, scope: Ints) -> list[Ints]:
+        if len(scope) <= WIDEST_JOINT:
+            return [scope]
+        group = np.arange(len(self.inputs)) if self.group is None else self.group
+        parts = [scope[:0]]
+        for number in np.unique(group[scope]):
+            members = scope[group[scope] == number]
+            if len(parts[-1]) + len(members) > WIDEST_JOINT:
+                parts.append(members)
+            else:
+                parts[-1] = np.sort(np.concatenate([parts[-1], members]))
+        return parts
+
+
+def triangle(matrix: Floats) -> Floats:
+    return matrix[np.tri(len(matrix), dtype=bool)]
+
+
+def symmetric(lower: Floats) -> Floats:
+    size = int((2 * len(lower)) ** 0.5)
+    matrix, below = np.empty((size, size)), np.tri(size, dtype=bool)
+    matrix[below] = matrix.T[below] = lower
+    return matrix
+
+
+def column_moments(x: Floats, unseen_variance: Floats | float = 1.0) -> tuple[Floats, Floats]:
+    """Each column's mean and variance, over the values that it has."""
+    seen = ~np.isnan(x)
+    if seen.all():
+        return x.mean(axis=0), x.var(axis=0)
+    count = seen.sum(axis=0)
+    mean = x.sum(axis=0, where=seen) / np.maximum(count, 1)
+    scatter = ((x - mean) ** 2).sum(axis=0, where=seen)
+    return mean, np.where(count > 1, scatter / np.maximum(count, 1), unseen_variance)
+
+
+def joint_stats(count: float, mean: Floats, covariance: Floats) -> Floats:
+    """The statistics of a multivariate leaf."""
+    return count * np.concatenate([[1.0], mean, triangle(covariance + np.outer(mean, mean))])
+
+
+def real_moments(leaf: Node) -> tuple[Floats, Floats]:
+    """The mean of a real leaf's rows, and their covariance matrix or, if it is factorised, variances."""
+    if leaf.kind == Kind.GAUSSIAN:
+        count, total, squares = leaf.stats.reshape(-1, 3).T
+        mean = total / (count + TINY)
+        return mean, np.where(count > 0, np.maximum(squares / (count + TINY) - mean**2, 0), leaf.prior.spread)
+    count, size = leaf.stats[0] + TINY, len(leaf.scope)
+    mean = leaf.stats[1 : 1 + size] / count
+    return mean, symmetric(leaf.stats[1 + size :]) / count - np.outer(mean, mean)
+
+
+def _independent_moments(x: Floats, unseen_variance: Floats) -> Floats:
+    mean, variance = column_moments(x, unseen_variance)
+    return joint_stats(len(x), mean, np.diag(variance))

@@ -1,0 +1,321 @@
+"""The circuit: blocks in topological order, held in a few flat arrays.
+
+Every structure compiles to this type. Code that builds or edits structure works on a list of `Block`
+and packs it with `Circuit.from_blocks`. `docs/architecture.md` defines how statistics become parameters.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.integer[Any]]
+Arrays = dict[str, NDArray[Any]]  # by name
+
+# Added to every count, so that a unit which has seen nothing is still a distribution.
+TINY = 1e-30
+# Standardised values are clipped to this size, which keeps their squares finite in float32.
+LARGEST_STANDARD = 1e12
+# A value this many scales from the centre is a glitch: it is scored, but learned as missing.
+LARGEST_LEARNED = 1e3
+
+
+class Kind(IntEnum):
+    """What a block's units compute. The comments give the shape of one unit's statistics."""
+
+    GAUSSIAN = 0  # (features, 3): count, sum and sum of squares
+    MULTIVARIATE = 1  # count, sums, then the lower triangle of the sums of products, row by row
+    BINOMIAL = 2  # (features, 2): count and sum. With one trial it is a Bernoulli leaf
+    CATEGORICAL = 3  # a count for each value of each feature, one feature after the other
+    PRODUCT = 4  # none
+    EINSUM = 5  # (left units, right units): a count for each pair
+    SUM = 6  # (children,): a count for each child
+
+    @property
+    def is_leaf(self) -> bool:
+        return self < Kind.PRODUCT
+
+
+class Family(IntEnum):
+    """What a feature's values are, which decides the leaves that may model it."""
+
+    REAL = 0  # Gaussian and multivariate leaves
+    COUNT = 1  # binomial leaves
+    CATEGORY = 2  # categorical leaves
+
+
+class Anchor(IntEnum):
+    """What a block's centroids belong to."""
+
+    NONE = 0  # the block kept no clustering
+    EDGE = 1  # one centroid for each edge whose size is above 0, unit by unit. A leaf has none
+    UNIT = 2  # one centroid for each unit. A parent einsum takes the nearest unit of each child
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """How raw features become the values that leaves model. Every array has one entry per feature."""
+
+    family: Ints
+    size: Ints  # how many values a discrete feature has (a binomial's trials plus 1); 0 if real
+    centre: Floats  # 0 if discrete
+    scale: Floats  # 1 if discrete
+    warp: NDArray[np.bool_]  # whether asinh follows the standardisation; False if discrete
+
+    def __len__(self) -> int:
+        return len(self.family)
+
+    def same_as(self, other: Inputs) -> bool:
+        return all(map(np.array_equal, vars(self).values(), vars(other).values()))
+
+    def transform(self, rows: Floats) -> Floats:
+        """Encoded rows as the leaves see them. NaN stays NaN."""
+        values = rows - self.centre
+        values /= self.scale
+        np.clip(values, -LARGEST_STANDARD, LARGEST_STANDARD, out=values)
+        return np.arcsinh(values, out=values, where=self.warp)
+
+    @property
+    def limit(self) -> Floats:
+        """The largest size of a transformed value that is learned from."""
+        real = np.where(self.warp, np.arcsinh(LARGEST_LEARNED), LARGEST_LEARNED)
+        return np.where(self.family == Family.REAL, real, self.size - 1)
+
+    def learnable(self, rows: NDArray[Any]) -> Floats:
+        """Encoded rows as values to learn from: transformed, and missing where they are out of range."""
+        values, limit = self.transform(rows), self.limit
+        values[(values > limit) | (values < np.where(self.family == Family.REAL, -limit, 0))] = np.nan
+        discrete = values[:, self.size > 0]
+        values[:, self.size > 0] = np.where(discrete == np.floor(discrete), discrete, np.nan)
+        return values
+
+    def restore(self, values: Floats) -> Floats:
+        """The inverse of `transform`."""
+        return np.sinh(values, out=values.astype(np.float64), where=self.warp) * self.scale + self.centre
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """What a block believes without data. Learning never changes it, and blocks may share one."""
+
+    # Discrete leaves, einsums and sums: a pseudo-count on every outcome.
+    # Real leaves: how many rows `spread` is worth.
+    strength: float = 0.0
+    floor: float = 0.0  # real leaves: added to every variance
+    dof: float = 0.0  # multivariate leaves: Student-t degrees of freedom, or 0 for a Gaussian
+    # Gaussian leaves: a variance for each feature. Multivariate leaves: a lower triangle, row by row.
+    spread: Floats = field(default_factory=lambda: np.zeros(0))
+
+
+NO_PRIOR = Prior()
+
+
+@dataclass(eq=False)
+class Clusters:
+    """The clustering that initialised a block, which the `centroid` rule routes by."""
+
+    sizes: Floats  # (width, edges): the rows of each edge. A leaf has one edge per unit
+    centroids: NDArray[np.float32]  # (centroids, scope): transformed values, features in ascending order
+    anchor: Anchor = Anchor.EDGE
+
+
+@dataclass(eq=False)
+class Block:
+    """A vector of units over one scope.
+
+    Statistics are sums over transformed values, so adding two of them pools their rows.
+    """
+
+    kind: Kind
+    links: Ints  # a leaf's features, or an inner block's children (an einsum has left and right)
+    stats: Floats  # (width, ...): see `Kind`. A product has shape (width, 0)
+    prior: Prior = NO_PRIOR
+    clusters: Clusters | None = None
+
+    @property
+    def width(self) -> int:
+        return len(self.stats)
+
+
+def starts(sizes: NDArray[Any]) -> NDArray[np.int64]:
+    """Where each of consecutive pieces starts, with the total as the last entry."""
+    return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+
+
+def _join(pieces: Sequence[NDArray[Any]], dtype: type) -> NDArray[Any]:
+    return np.concatenate([np.zeros(0, dtype), *map(np.ravel, pieces)]).astype(dtype, copy=False)
+
+
+@dataclass(frozen=True, eq=False)
+class Circuit:
+    """Blocks in topological order. Units are numbered through all blocks, in that order."""
+
+    inputs: Inputs
+    roots: Ints  # the unit of each class; a density has one
+    kind: Ints  # (blocks,)
+    width: Ints  # (blocks,)
+    fan: Ints  # (blocks,) how many links each has
+    prior_start: Ints  # (blocks,) where in `priors` each block's strength, floor, dof and spread are
+    anchor: Ints  # (blocks,)
+    links: Ints
+    stats: Floats  # float64: a float32 count stops growing at 2**24, about two days at 100 Hz
+    priors: Floats
+    sizes: Floats
+    centroids: NDArray[np.float32]
+
+    @classmethod
+    def from_blocks(cls, inputs: Inputs, blocks: Sequence[Block], roots: Sequence[int]) -> Circuit:
+        """Pack blocks, children first. The units of the `roots` blocks are the classes, in order."""
+        width = np.array([block.width for block in blocks], np.int32)
+        first = starts(width)
+        empty = np.zeros(0)
+        packed = {
+            prior: np.r_[prior.strength, prior.floor, prior.dof, prior.spread].tobytes()
+            for prior in dict.fromkeys(block.prior for block in blocks)
+        }
+        distinct = list(dict.fromkeys(packed.values()))
+        place = dict(zip(distinct, starts(np.array([len(p) // 8 for p in distinct])), strict=False))
+        return cls(
+            inputs=inputs,
+            roots=_join([np.arange(first[root], first[root + 1]) for root in roots], np.int32),
+            kind=np.array([block.kind for block in blocks], np.int8),
+            width=width,
+            fan=np.array([len(block.links) for block in blocks], np.int32),
+            prior_start=np.array([place[packed[block.prior]] for block in blocks], np.int32),
+            anchor=np.array([b.clusters.anchor if b.clusters else Anchor.NONE for b in blocks], np.int8),
+            links=_join([block.links for block in blocks], np.int32),
+            stats=_join([block.stats for block in blocks], np.float64),
+            priors=np.frombuffer(b"".join(distinct)).copy(),
+            sizes=_join([b.clusters.sizes if b.clusters else empty for b in blocks], np.float64),
+            centroids=_join([b.clusters.centroids if b.clusters else empty for b in blocks], np.float32),
+        )
+
+    def __len__(self) -> int:
+        return len(self.kind)
+
+    def copy(self) -> Circuit:
+        """A circuit that can learn without changing this one. The structure stays shared."""
+        return replace(self, stats=self.stats.copy(), sizes=self.sizes.copy())
+
+    @cached_property
+    def unit_start(self) -> NDArray[np.int64]:
+        return starts(self.width)
+
+    @cached_property
+    def link_start(self) -> NDArray[np.int64]:
+        return starts(self.fan)
+
+    @cached_property
+    def unit_stats(self) -> NDArray[np.int64]:
+        """How many statistics one unit of each block has."""
+        kind, fan, first = self.kind, self.fan.astype(np.int64), self.link_start[:-1]
+        count = np.select(
+            [kind == Kind.GAUSSIAN, kind == Kind.MULTIVARIATE, kind == Kind.BINOMIAL, kind == Kind.SUM],
+            [3 * fan, 1 + fan + fan * (fan + 1) // 2, 2 * fan, fan],
+        )
+        einsum = kind == Kind.EINSUM
+        left, right = self.links[first[einsum]], self.links[first[einsum] + 1]
+        count[einsum] = self.width[left].astype(np.int64) * self.width[right]
+        categorical = np.repeat(kind == Kind.CATEGORICAL, fan)
+        values = np.zeros(len(self.links), np.int64)
+        values[categorical] = self.inputs.size[self.links[categorical]]
+        return count + np.add.reduceat(values, first)
+
+    @cached_property
+    def stat_start(self) -> NDArray[np.int64]:
+        return starts(self.unit_stats * self.width)
+
+    @cached_property
+    def prior_size(self) -> NDArray[np.int64]:
+        fan = self.fan.astype(np.int64)
+        real = [self.kind == Kind.GAUSSIAN, self.kind == Kind.MULTIVARIATE]
+        return 3 + np.select(real, [fan, fan * (fan + 1) // 2])
+
+    @cached_property
+    def size_start(self) -> NDArray[np.int64]:
+        edges = np.where(self.kind < Kind.PRODUCT, 1, self.unit_stats)
+        return starts(edges * self.width * (self.anchor != Anchor.NONE))
+
+    @cached_property
+    def centroid_count(self) -> NDArray[np.int64]:
+        before = starts(self.sizes > 0)[self.size_start]
+        used = (before[1:] - before[:-1]) * (self.kind > Kind.PRODUCT)
+        return np.where(self.anchor == Anchor.UNIT, self.width, used)
+
+    @cached_property
+    def centroid_start(self) -> NDArray[np.int64]:
+        return starts(self.centroid_count * np.array([scope.bit_count() for scope in self.scope_bits]))
+
+    @cached_property
+    def link_lists(self) -> list[list[int]]:
+        links, first = self.links.tolist(), self.link_start.tolist()
+        return [links[first[block] : first[block + 1]] for block in range(len(self))]
+
+    @cached_property
+    def scope_bits(self) -> list[int]:
+        """Each block's scope, with bit f set for feature f."""
+        scopes: list[int] = []
+        for is_leaf, links in zip((self.kind < Kind.PRODUCT).tolist(), self.link_lists, strict=True):
+            bits = 0
+            for link in links:
+                bits |= 1 << link if is_leaf else scopes[link]
+            scopes.append(bits)
+        return scopes
+
+    def scope(self, block: int) -> Ints:
+        """A block's features, in ascending order."""
+        packed = self.scope_bits[block].to_bytes(len(self.inputs) // 8 + 1, "little")
+        return np.flatnonzero(np.unpackbits(np.frombuffer(packed, np.uint8), bitorder="little"))
+
+    @cached_property
+    def root_blocks(self) -> list[int]:
+        """The blocks that hold the roots, as `from_blocks` takes them."""
+        return list(dict.fromkeys((np.searchsorted(self.unit_start, self.roots, "right") - 1).tolist()))
+
+    def below(self, unit: int) -> list[int]:
+        """The blocks that a unit depends on, its own included, in ascending order."""
+        pending = [int(np.searchsorted(self.unit_start, unit, "right")) - 1]
+        found = set(pending)
+        while pending:
+            block = pending.pop()
+            if self.kind[block] >= Kind.PRODUCT:
+                pending += set(self.link_lists[block]) - found
+                found.update(self.link_lists[block])
+        return sorted(found)
+
+    def blocks(self) -> list[Block]:
+        """The blocks. Their arrays are views of this circuit's."""
+        priors: dict[tuple[int, int], Prior] = {}
+        blocks = []
+        for index, kind in enumerate(map(Kind, self.kind.tolist())):
+            links = self.links[self.link_start[index] : self.link_start[index + 1]]
+            width = int(self.width[index])
+            shape: tuple[int, ...] = (self.unit_stats[index],)
+            if kind in (Kind.GAUSSIAN, Kind.BINOMIAL):
+                shape = (len(links), -1)
+            elif kind == Kind.EINSUM:
+                shape = tuple(self.width[links])
+            stats = self.stats[self.stat_start[index] : self.stat_start[index + 1]].reshape(width, *shape)
+            start, size = place = int(self.prior_start[index]), int(self.prior_size[index])
+            if place not in priors:
+                strength, floor, dof = self.priors[start : start + 3].tolist()
+                priors[place] = Prior(strength, floor, dof, self.priors[start + 3 : start + size])
+            blocks.append(Block(kind, links, stats, priors[place], self._clusters(index)))
+        return blocks
+
+    def _clusters(self, block: int) -> Clusters | None:
+        if self.anchor[block] == Anchor.NONE:
+            return None
+        sizes = self.sizes[self.size_start[block] : self.size_start[block + 1]]
+        centroids = self.centroids[self.centroid_start[block] : self.centroid_start[block + 1]]
+        shape = self.centroid_count[block], self.scope_bits[block].bit_count()
+        return Clusters(
+            sizes.reshape(self.width[block], -1), centroids.reshape(shape), Anchor(self.anchor[block])
+        )

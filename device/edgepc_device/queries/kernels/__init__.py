@@ -1,1 +1,0 @@
-"""The passes that give values to missing features."""

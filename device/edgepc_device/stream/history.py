@@ -1,0 +1,72 @@
+"""The recent rows, kept so that a label can come late."""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from dataclasses import dataclass
+
+from edgepc_device.frontends.windows import SLACK
+from edgepc_device.model.circuit import Floats
+from edgepc_device.model.vocabulary import Word, spelling
+
+MOST_BYTES = 32 << 20  # of the rows' values, so that a wide table gets a shorter history
+CLOCK_JUMP = 1.0  # a row this many seconds older than the one before it is on another clock
+
+
+@dataclass(slots=True)
+class Entry:
+    row: Floats  # (1, features)
+    key: str | None  # the spelling of its id
+    start: float
+    end: float
+    label: Word | None = None  # what it was learned as
+
+
+class History:
+    def __init__(self, rows: int, features: int) -> None:
+        self.capacity = max(1, min(rows, MOST_BYTES // (8 * features)))
+        self.entries: deque[Entry] = deque()
+        self._by_key: dict[str, Entry] = {}
+        self._expired_at = -math.inf  # the start of the last row that left
+
+    def add(self, entry: Entry) -> None:
+        if len(self.entries) == self.capacity:
+            old = self.entries.popleft()
+            self._expired_at = old.start
+            if old.key is not None and self._by_key[old.key] is old:
+                del self._by_key[old.key]
+        self.entries.append(entry)
+        if entry.key is not None:
+            self._by_key[entry.key] = entry
+
+    def find(self, row_id: Word) -> Entry:
+        """The newest row with this id."""
+        entry = self._by_key.get(spelling(row_id))
+        if entry is None:
+            raise ValueError(f"row {row_id!r} has expired, or was never sent: {self._extent()}")
+        return entry
+
+    def between(self, start: float, end: float) -> tuple[list[Entry], bool]:
+        """The rows wholly within a range, oldest first, and whether older ones in it have expired.
+
+        If the clock has passed through the range more than once, its last passage counts.
+        """
+        found: list[Entry] = []
+        following = math.inf
+        for entry in reversed(self.entries):
+            if found and (entry.start > following + CLOCK_JUMP or entry.end < start - CLOCK_JUMP):
+                break
+            if start - SLACK <= entry.start and entry.end <= end + SLACK:
+                found.append(entry)
+            following = entry.start
+        if not found and (not self.entries or end <= self.entries[0].start):
+            raise ValueError(f"the rows from {start} to {end} have expired, or never came: {self._extent()}")
+        expired = bool(found) and start - SLACK <= self._expired_at <= found[-1].start
+        return found[::-1], expired
+
+    def _extent(self) -> str:
+        if not self.entries:
+            return "no row has come since the agent started"
+        first, last = self.entries[0].start, self.entries[-1].end
+        return f"the history holds the last {len(self.entries)} rows, from t = {first:.3f} to {last:.3f}"

@@ -1,0 +1,1 @@
+"""Reading users' files: `tables/` of rows, and `logs/` of timestamped signals."""

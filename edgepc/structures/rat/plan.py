@@ -1,0 +1,155 @@
+"""From the user's settings and rows to everything that decides a training run."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from edgepc.structures.rat.layers import Smoothing
+from edgepc.structures.rat.layout import Shape
+from edgepc.training.fitting import TrainingSet
+from edgepc.training.scaling import fit_inputs
+from edgepc.training.settings import Settings
+from edgepc_device.model.circuit import Family, Inputs
+from edgepc_device.model.schema import Schema
+
+DISCRIMINATIVE = ("cross_entropy", "hybrid")
+
+
+@dataclass(frozen=True)
+class Plan:
+    inputs: Inputs
+    shape: Shape
+    smoothing: Smoothing
+    init: str
+    objective: str
+    epochs: int
+    batch_size: int | None  # None: all rows
+    learning_rate: float
+    cross_entropy: float  # its share of a discriminative objective
+    dropout: float  # the share of features that a discriminative step hides
+    temperature: float  # divides the log-likelihoods in the cross-entropy
+    validation: float
+    seed: int | None
+    device: str
+    checkpoint: Path | None
+    optimiser: str = "adam"  # with a rate that decays to 0; or "sgd", with a constant one
+    labelled: bool = True  # False trains a standard network on -log p(x)
+
+    @property
+    def discriminative(self) -> bool:
+        return self.objective in DISCRIMINATIVE
+
+    @property
+    def rows_at_once(self) -> int:
+        """How many rows each network takes in one pass."""
+        budget = 1 << (23 if self.device == "cpu" else 28)
+        return int(np.clip(budget // _floats_per_row(self.shape, self.inputs), 16, 4096))
+
+
+def make_plan(data: TrainingSet, settings: Settings) -> Plan:
+    schema, rows = data.schema, data.rows
+    classes, objective = int(data.labels.max()) + 1, settings.objective
+    if settings.leaves == "multivariate":
+        raise ValueError("structure rat needs leaves that factorise: use gaussian, or structure mixture")
+    if objective in DISCRIMINATIVE and classes < 2:
+        raise ValueError(f"objective {objective} needs more than one class: use em or nll")
+    pixels = _are_pixels(schema, rows)
+    init = "region" if settings.init == "auto" else settings.init
+    plan = Plan(
+        inputs=fit_inputs(schema, rows, warp=not pixels, shared_scale=pixels),
+        shape=_shape(len(schema), classes, settings),
+        # Wide leaves over pixels classify better, and narrower ones give a better density.
+        smoothing=Smoothing(floor=0.5 if classes > 1 else 0.05) if pixels else Smoothing(),
+        # One feature has no regions to cluster, only the mixing units.
+        init="einsum_cluster" if init == "region" and len(schema) == 1 else init,
+        objective=objective,
+        epochs=10 if settings.epochs is None else int(settings.epochs),
+        batch_size=settings.batch_size or (None if objective == "em" else 100),
+        learning_rate=0.03 if settings.learning_rate is None else float(settings.learning_rate),
+        cross_entropy=float(settings.hybrid_weight) if objective == "hybrid" else 1.0,
+        dropout=0.25 if objective in DISCRIMINATIVE else 0.0,
+        # The classes of a standard network differ in their weights only, which give no wide margins.
+        temperature=math.sqrt(sum(f.trials or 1 for f in schema.features)) if settings.per_class else 1.0,
+        validation=float(settings.validation),
+        seed=settings.random_state,
+        device=_device(str(settings.device)),
+        checkpoint=Path(settings.checkpoint) if settings.checkpoint else None,
+    )
+    _check_memory(plan, len(rows))
+    return plan
+
+
+def _shape(features: int, classes: int, settings: Settings) -> Shape:
+    networks = classes if settings.per_class else 1
+    roots, units = classes // networks, int(settings.units or 16)
+    repetitions = int(settings.repetitions or 2 * roots)
+    if features == 1:  # Only a mixing layer is possible, so the components become its children.
+        repetitions, units = repetitions * units, roots
+    return Shape(features, networks, repetitions, int(settings.depth or 3), units, roots)
+
+
+def _are_pixels(schema: Schema, rows: NDArray[Any]) -> bool:
+    """Whether many real features share a range and often sit at its end, where a variance would collapse."""
+    real = [feature.family == Family.REAL for feature in schema.features]
+    if sum(real) < 32:
+        return False
+    sample = rows[:: max(1, len(rows) // 1000)][:, real].astype(np.float64)
+    low, high = np.fmin.reduce(sample), np.fmax.reduce(sample)
+    lowest, highest = np.fmin.reduce(low), np.fmax.reduce(high)
+    at_an_end = ((sample == lowest) | (sample == highest)).sum()
+    return bool(
+        np.mean(high - low > (highest - lowest) / 2) > 0.4 and at_an_end > np.isfinite(sample).sum() / 5
+    )
+
+
+def _device(name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
+        raise ValueError(f"device must be auto, cpu, cuda or cuda:N, not {name!r}")
+    count = torch.cuda.device_count()
+    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
+        return "cpu"
+    index = int(name.partition(":")[2] or os.environ.get("LOCAL_RANK", "0"))
+    if index >= count:
+        raise ValueError(f"there is no device cuda:{index}, as torch sees {count} GPUs: use device cpu")
+    return f"cuda:{index}"
+
+
+def _floats_per_row(shape: Shape, inputs: Inputs) -> int:
+    leaves = 3 * shape.features + shape.units * int((inputs.family == Family.CATEGORY).sum())
+    return shape.trees * (leaves + shape.leaves * shape.units * (2 * shape.units + 4))
+
+
+def memory_needed(plan: Plan, rows: int) -> int:
+    """An estimate of the peak, in bytes, beside the rows themselves."""
+    shape, inputs = plan.shape, plan.inputs
+    per_unit = np.select([inputs.family == Family.REAL, inputs.family == Family.COUNT], [3, 2], inputs.size)
+    weights = sum(level.split * level.width for level in shape.levels) * shape.units**2
+    counts = shape.trees * (int(per_unit.sum()) * shape.units + weights)
+    edges = sum(level.width for level in shape.levels) * shape.units**2 * shape.trees
+    centroids = min(edges, rows * len(shape.levels)) * shape.features * (plan.init == "einsum_cluster")
+    # A count has some ten float32 companions in training, and three float64 copies in the export.
+    return 64 * counts + 12 * centroids + 4 * plan.rows_at_once * _floats_per_row(shape, inputs)
+
+
+def _check_memory(plan: Plan, rows: int) -> None:
+    limits = {"this machine": os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")}
+    container = Path("/sys/fs/cgroup/memory.max")
+    if container.exists() and (limit := container.read_text().strip()).isdigit():
+        limits["this container"] = int(limit)
+    if plan.device != "cpu":
+        limits[plan.device] = torch.cuda.mem_get_info(plan.device)[1]
+    needed, place = memory_needed(plan, rows), min(limits, key=limits.__getitem__)
+    if needed > limits[place]:
+        raise ValueError(
+            f"this network needs about {needed / 2**30:,.1f} GiB of memory, and {place} has "
+            f"{limits[place] / 2**30:,.1f} GiB: lower units, repetitions or depth"
+        )

@@ -1,0 +1,154 @@
+"""A training run: initialise, then go through the epochs, with validation, early stopping and resuming."""
+
+from __future__ import annotations
+
+import secrets
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from edgepc.progress import progress
+from edgepc.structures.rat.checkpoint import Checkpoint, Position
+from edgepc.structures.rat.export import to_circuit
+from edgepc.structures.rat.initialisers import REPEATING, initialise
+from edgepc.structures.rat.layers import log_constant
+from edgepc.structures.rat.layout import Layout
+from edgepc.structures.rat.network import Network
+from edgepc.structures.rat.objectives import (
+    ExpectationMaximisation,
+    GradientDescent,
+    Optimiser,
+    Passes,
+    Replay,
+)
+from edgepc.structures.rat.plan import Plan
+from edgepc.structures.rat.table import Table, deal
+from edgepc.structures.rat.workers import Workers
+from edgepc.training.fitting import Fit, TrainingSet, Trial
+from edgepc_device.model.circuit import Circuit, Floats, Ints
+
+_FEWEST_HELD_OUT = 30  # fewer rows could not tell one epoch from the next, and are better learned from
+_JITTER = 0.05
+
+
+class Training:
+    """Making one initialises the network."""
+
+    def __init__(self, plan: Plan, data: TrainingSet) -> None:
+        self._plan, self._workers = plan, Workers(plan.device)
+        self._checkpoint = Checkpoint(plan.checkpoint, plan, data) if plan.checkpoint else None
+        saved = self._checkpoint.load() if self._checkpoint else None
+        seed = self._workers.agree_on(secrets.randbits(63)) if plan.seed is None else int(plan.seed)
+        self._position, self._saved = saved or (Position(seed), {})
+        if self._workers.agree_on(self._position.epoch) != self._position.epoch:
+            raise ValueError(f"every process must see the checkpoint {plan.checkpoint}: use a shared folder")
+        self._labels = data.labels if plan.labelled else np.arange(len(data.rows)) % plan.shape.roots
+        rng = np.random.default_rng(self._position.seed)
+        self.network = Network(Layout(plan.shape, rng), plan.inputs, plan.smoothing, plan.device)
+        self._table = Table(plan.inputs, data.rows, self._labels, plan.device)
+        held_out = data.hold_out(plan.validation if plan.epochs else 0, rng)
+        held_out &= held_out.sum() >= _FEWEST_HELD_OUT
+        self._learned, self._held_out = np.flatnonzero(~held_out), np.flatnonzero(held_out)
+        self._origin = initialise(self.network, plan, self._table, self._groups(self._learned), rng)
+        self._workers.agree(self.network.parameters)
+        self._passes = Passes(self.network, plan, self._table, self._workers, rng)
+
+    def _groups(self, rows: Ints, shared: bool = False) -> list[Ints]:
+        """The rows of each network, or one group if all networks see all rows."""
+        networks = self._plan.shape.networks
+        if shared or networks == 1:
+            return [rows]
+        return [rows[self._labels[rows] == label] for label in range(networks)]
+
+    def _index(self, rows: Ints, shared: bool = False) -> Tensor:
+        return torch.tensor(deal(self._groups(rows, shared), 1)[0], device=self._plan.device)
+
+    def epochs(self) -> Iterator[int]:
+        """Train. Yields the number of epochs done, before the first and after each."""
+        plan, position, parameters = self._plan, self._position, self.network.parameters
+        steps = -(-len(self._learned) // (plan.batch_size or len(self._learned)))
+        optimiser: Optimiser = (
+            ExpectationMaximisation(self._passes, steps, self._index(self._learned))
+            if plan.objective == "em"
+            else GradientDescent(self._passes, plan, steps, len(self._learned))
+        )
+        state = {"parameters": parameters, "best": parameters.clone(), **optimiser.state}
+        for name, tensor in self._saved.items():
+            state[name].copy_(tensor)
+        yield position.epoch
+        if plan.epochs and not position.epoch:
+            self._break_symmetry()
+        replay = self._table.resident and self._workers.count == 1 and steps > 1
+        step = Replay(optimiser, plan.device).step if replay else optimiser.step
+        for _ in progress(range(position.epoch, plan.epochs), "training"):
+            if len(self._held_out) and position.epoch - position.best_epoch >= max(3, plan.epochs // 3):
+                break
+            optimiser.begin_epoch(position.epoch)
+            self._run_epoch(step, steps)
+            self._validate(state["best"])
+            if self._checkpoint and self._workers.rank == 0:
+                self._checkpoint.save(position, state)
+            yield position.epoch
+        if len(self._held_out):
+            parameters.copy_(state["best"])
+        if self._checkpoint and self._workers.rank == 0:
+            self._checkpoint.remove()
+
+    def _rng(self) -> np.random.Generator:
+        """Each epoch has its own, so that a resumed run draws what the first would have."""
+        return np.random.default_rng([self._position.seed, self._position.epoch, 1])
+
+    def _break_symmetry(self) -> None:
+        """Identical units would stay identical."""
+        if self._plan.init in REPEATING:
+            noise = self._rng().standard_normal(len(self.network.parameters), np.float32)
+            self.network.parameters.add_(torch.tensor(noise, device=self._plan.device), alpha=_JITTER)
+
+    def _run_epoch(self, step: Callable[[Tensor], None], steps: int) -> None:
+        self._position.epoch += 1
+        plan, rng = self._plan, self._rng()
+        self._passes.mask_shift.fill_(int(rng.integers(1 << 30)))
+        batches = deal(self._groups(self._learned, plan.discriminative), steps, rng)
+        for index in torch.tensor(batches, device=plan.device):
+            step(index)
+        self.network.refresh()
+        if not self.network.parameters.isfinite().all():
+            raise ValueError(f"training diverged in epoch {self._position.epoch}: lower learning_rate")
+
+    def _validate(self, best: Tensor) -> None:
+        position = self._position
+        if len(self._held_out):
+            score = self._passes.score(self._index(self._held_out, self._plan.discriminative))
+            if position.best_score is None or score > position.best_score:
+                position.best_score, position.best_epoch = score, position.epoch
+                best.copy_(self.network.parameters)
+
+    def finish(self) -> Fit:
+        """Go through all epochs. EM then takes one more step, so that it learns the held-out rows too."""
+        for _ in self.epochs():
+            pass
+        if self._plan.objective != "em" or not len(self._held_out):
+            circuit = self.circuit()
+            return Fit(circuit, [Trial(circuit, self._held_out)] if len(self._held_out) else [])
+        counts = self._passes.counts(self._index(np.arange(len(self._labels))))
+        trial = Trial(to_circuit(self.network, counts, None), self._held_out)
+        self.network.maximise(counts)
+        return Fit(to_circuit(self.network, counts, self._origin), [trial])
+
+    def circuit(self) -> Circuit:
+        """The network as it is now. This takes a pass over the training rows, for the flows."""
+        return to_circuit(self.network, self._passes.counts(self._index(self._learned)), self._origin)
+
+    def log_likelihood(self, rows: NDArray[Any]) -> Floats:
+        """(rows, classes): log p(x | class) of encoded rows, as the network is now."""
+        self.network.refresh()
+        inputs, step, parts = self._plan.inputs, self._plan.rows_at_once, []
+        for first in range(0, len(rows), step):
+            values = torch.tensor(inputs.learnable(rows[first : first + step]), device=self._plan.device)
+            roots = self.network.up(values[None].float(), not values.isnan().any()).roots
+            parts.append((roots.flatten(0, 1) + log_constant(inputs, values)).T.cpu().numpy())
+        return np.concatenate(parts)

@@ -1,0 +1,1 @@
+"""What every structure's training shares: settings, features, scaling, validation splits and calibration."""

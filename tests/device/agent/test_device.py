@@ -1,0 +1,220 @@
+"""What happens to a device: power cuts, full disks, damaged files, wrong clocks and endless lines."""
+
+import errno
+import json
+import os
+import resource
+import shutil
+import signal
+import socket
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+
+from edgepc_device import Runtime
+from edgepc_device.agent import main
+from edgepc_device.inference.kernels.derive import derive
+from edgepc_device.inference.kernels.jit import KERNELS
+from examples.benchmarks.power_cuts import survive
+from support.agent import (
+    SAVE,
+    STATUS,
+    as_bytes,
+    ask,
+    contents,
+    raw_model,
+    rows,
+    running,
+    session_for,
+    talk,
+    wait_until,
+)
+from support.logs import sample_messages, simulate
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="these read /proc")
+
+
+def updates(bundle, state):
+    return Runtime.load(bundle, state).status()["updates"]
+
+
+def proc_status(agent, name):
+    lines = Path(f"/proc/{agent.pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) for line in lines if line.startswith(f"{name}:"))
+
+
+def test_kills_at_random_moments_lose_no_acknowledged_update(bundle, tmp_path):
+    assert survive(bundle, tmp_path, rows(200, shift=2.0), kills=8)["updates acknowledged"] > 0
+
+
+def test_sigterm_saves_even_if_nobody_reads_the_replies(bundle, tmp_path):
+    with running(bundle, "--state", tmp_path) as agent:
+        ask(agent, *rows(5))
+        agent.stdin.write(b'{"x":{}}\n' * 5000)  # Their replies are more than a pipe holds.
+        agent.stdin.flush()
+        agent.stdout.read(1)
+        agent.send_signal(signal.SIGTERM)
+        assert agent.wait(60) == 0
+    assert updates(bundle, tmp_path) == 5
+
+
+def test_a_reader_that_goes_away_ends_the_agent_with_its_state_saved(bundle, tmp_path):
+    with running(bundle, "--state", tmp_path) as agent:
+        agent.stdout.close()
+        agent.stdin.write(as_bytes(rows(3)))
+        agent.stdin.flush()
+        assert agent.wait(60) == 0 and b"Traceback" not in agent.stderr.read()
+    assert updates(bundle, tmp_path) == 3
+
+
+def flip(data):
+    return data[:-9] + bytes([data[-9] ^ 1]) + data[-8:]
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda data: data[:-100], lambda data: b"", flip], ids=["cut", "empty", "bit"]
+)
+def test_a_damaged_state_gives_way_to_the_one_before_and_is_kept(bundle, tmp_path, caplog, damage):
+    talk(session_for(bundle, state=tmp_path), *rows(3), SAVE, *rows(4), SAVE)
+    newest = max(tmp_path.iterdir())
+    newest.write_bytes(damaged := damage(newest.read_bytes()))
+    status, _, saved = talk(session_for(bundle, state=tmp_path), STATUS, *rows(1), SAVE)
+    assert (status["updates"], saved["updates"]) == (3, 4) and newest.name in caplog.text
+    assert damaged in contents(tmp_path).values()
+
+
+def test_a_full_disk_is_reported_and_saving_is_tried_again(bundle, tmp_path):
+    with running(bundle, "--state", tmp_path, "--save-every", 0.05) as agent:
+        ask(agent, *rows(3), SAVE)
+        good, limits = contents(tmp_path), resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.prlimit(agent.pid, resource.RLIMIT_FSIZE, (100, limits[1]))  # Writes now fail half-way.
+        _, error, prediction, status = ask(agent, *rows(1), SAVE, *rows(1), STATUS)
+        assert "cannot save" in error["error"] and "proba" in prediction
+        assert (status["updates"], status["saved"]) == (5, 3) and status["save_error"] == error["error"]
+        assert all((tmp_path / name).read_bytes() == data for name, data in good.items())
+        resource.prlimit(agent.pid, resource.RLIMIT_FSIZE, limits)
+        wait_until(lambda: updates(bundle, tmp_path) == 5)
+        assert ask(agent, SAVE, STATUS)[1]["save_error"] is None
+        resource.prlimit(agent.pid, resource.RLIMIT_FSIZE, (100, limits[1]))
+        _, log = agent.communicate(as_bytes(rows(1)))
+        assert agent.returncode == 1 and b"cannot save" in log and b"Traceback" not in log
+
+
+def test_a_slow_save_that_fails_does_not_hold_up_replies(bundle, tmp_path, monkeypatch):
+    session, release = session_for(bundle, state=tmp_path, save_every=1e-9), threading.Event()
+
+    def stalled(_descriptor):
+        assert release.wait(60)
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    monkeypatch.setattr(os, "fsync", stalled)
+    talk(session, *rows(3))
+    session.saver.tick()
+    assert talk(session, *rows(4), STATUS)[-1]["updates"] == 7
+    release.set()
+    assert "Read-only file system" in talk(session, SAVE)[0]["error"]
+    monkeypatch.undo()
+    assert session.saver.finish() and updates(bundle, tmp_path) == 7
+
+
+def test_another_bundles_state_and_a_second_agent_are_refused(bundle, tmp_path, tmp_path_factory, capsys):
+    with running(bundle, "--state", tmp_path) as agent:
+        ask(agent, *rows(3), SAVE)
+        before = contents(tmp_path)
+        assert main([str(bundle), "--state", str(tmp_path)]) == 2 and "in use" in capsys.readouterr().err
+        assert main([str(bundle), "--state", str(tmp_path), "--check"]) == 0
+    other, _ = raw_model(tmp_path_factory.getbasetemp())
+    assert main([str(other), "--state", str(tmp_path)]) == 2 and "another bundle" in capsys.readouterr().err
+    assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("name", ["table.safetensors", "model.onnx"])
+@pytest.mark.parametrize("damage", [lambda data: data[:-100], flip], ids=["cut", "bit"])
+def test_a_damaged_bundle_is_refused(bundle, tmp_path, capsys, name, damage):
+    copy = shutil.copytree(bundle, tmp_path / "bundle")
+    (copy / name).write_bytes(damage((copy / name).read_bytes()))
+    assert main([str(copy), "--state", str(tmp_path / "state")]) == 2
+    assert name in capsys.readouterr().err and not (tmp_path / "state").exists()
+
+
+def test_it_starts_without_a_home_or_privileges_and_with_a_damaged_cache(bundle, tmp_path):
+    session_for(bundle)
+    cache = tmp_path / f"edgepc-{os.getuid()}"
+    for kernel in KERNELS:
+        folder = Path(kernel.compiled.stats.cache_path).parent
+        shutil.copytree(folder, cache / folder.name)
+    next((cache / Path(derive.compiled.stats.cache_path).parent.name).rglob("*.nbc")).write_bytes(b"cut")
+    (tmp_path / "root").mkdir(mode=0o555)
+    unprivileged = ["setpriv", "--bounding-set=-all"] if os.getuid() == 0 else []
+    places = dict.fromkeys(["NUMBA_CACHE_DIR", "XDG_CACHE_HOME", "CACHE_DIRECTORY"], "")
+    places |= {"HOME": str(tmp_path / "root" / "nobody"), "TMPDIR": str(tmp_path)}
+    with running(bundle, prefix=unprivileged, **places) as agent:
+        output, log = agent.communicate(as_bytes(rows(1)))
+    assert "proba" in json.loads(output) and b"compiling the kernel 'derive'" in log
+    assert not contents(tmp_path / "root")
+
+
+@pytest.mark.parametrize("jump", [-3600, 1.7e9])
+def test_setting_the_clock_splits_windows_and_leaves_saves_alone(
+    tmp_path, tmp_path_factory, monkeypatch, jump
+):
+    session = session_for(raw_model(tmp_path_factory.getbasetemp())[0], state=tmp_path)
+    ends = []
+    for message in sample_messages(simulate("grass", 5, seed=0)):
+        now = 1e4 + message["t"] + jump * (message["t"] >= 2.5)
+        monkeypatch.setattr(time, "time", lambda now=now: now)
+        if reply := session.handle({"signals": message["signals"]}):
+            ends.append(reply["t"] - 1e4)
+            assert session.handle({"id": reply["id"], "label": "grass"}) == {"learned": 1}
+            session.saver.tick()
+            assert 0 < session.saver.due - time.monotonic() <= 60
+    assert ends == pytest.approx([1, 2, jump + 3.5, jump + 4.5], abs=1e-3) and not contents(tmp_path)
+
+
+def test_an_idle_agent_saves_once_and_then_sleeps(bundle, tmp_path):
+    with running(bundle, "--state", tmp_path, "--save-every", 0.01) as agent:
+        ask(agent, *rows(1), *rows(5, labelled=False))
+
+        def undisturbed():
+            before = (
+                proc_status(agent, "voluntary_ctxt_switches"),
+                proc_status(agent, "nonvoluntary_ctxt_switches"),
+            )
+            time.sleep(0.5)
+            after = (
+                proc_status(agent, "voluntary_ctxt_switches"),
+                proc_status(agent, "nonvoluntary_ctxt_switches"),
+            )
+            return before == after and "State:\tS" in Path(f"/proc/{agent.pid}/status").read_text()
+
+        wait_until(lambda: updates(bundle, tmp_path) == 1 and undisturbed(), 20)
+        agent.communicate(as_bytes(rows(5, labelled=False)))
+    assert list(contents(tmp_path)) == ["state-00000001.safetensors"]
+
+
+def test_endless_deep_and_cut_lines_get_one_error_each_in_bounded_memory(bundle, tmp_path):
+    with running(bundle, "--state", tmp_path) as agent:
+        ask(agent, *rows(1))
+        peak = proc_status(agent, "VmHWM")
+        agent.stdin.writelines([b"1" * 1_000_000] * 100)
+        long, deep, fine = ask(agent, b"\n", b'{"x": ' + b"[" * 100_000 + b"]" * 100_000 + b"}\n", *rows(1))
+        assert proc_status(agent, "VmHWM") - peak < 20_000  # kB
+        cut = json.loads(agent.communicate(as_bytes(rows(1))[:-9])[0])
+    assert (long["line"], deep["line"], cut["line"]) == (2, 3, 5)
+    assert "longer" in long["error"] and "nested" in deep["error"] and "cut short" in cut["error"]
+    assert "proba" in fine and agent.returncode == 0 and updates(bundle, tmp_path) == 2
+
+
+def test_systemd_hears_that_the_agent_is_ready_alive_and_stopping(bundle):
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd:
+        systemd.bind("")  # a free abstract address
+        systemd.settimeout(60)
+        address = "@" + systemd.getsockname()[1:].decode()
+        with running(bundle, NOTIFY_SOCKET=address, WATCHDOG_USEC="200000") as agent:
+            assert [systemd.recv(99) for _ in range(3)] == [b"READY=1", b"WATCHDOG=1", b"WATCHDOG=1"]
+            agent.terminate()
+            wait_until(lambda: systemd.recv(99) == b"STOPPING=1")
+            assert agent.wait(60) == 0

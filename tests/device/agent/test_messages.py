@@ -1,0 +1,275 @@
+import json
+import random
+import time
+
+import numpy as np
+import pytest
+
+from edgepc import CircuitDensity
+from edgepc.data.logs import read_logs
+from edgepc_device import Runtime
+from support.agent import SAVE, STATUS, as_bytes, raw_model, rows, session_for, talk
+from support.logs import sample_messages, simulate
+from support.sensors import sensor_table
+
+X = rows(1)[0]["x"]
+
+
+@pytest.fixture
+def session(bundle):
+    return session_for(bundle)
+
+
+@pytest.fixture
+def raw(tmp_path_factory):
+    return raw_model(tmp_path_factory.getbasetemp())
+
+
+def timed(count, start=0):
+    return [message | {"t": start + message["id"]} for message in rows(count, labelled=False)]
+
+
+def test_a_row_is_predicted_as_the_runtime_would_and_then_learned(bundle, session):
+    runtime, messages = Runtime.load(bundle), rows(40, shift=2.0)
+    for message, reply in zip(messages, talk(session, *messages), strict=True):
+        row = [list(message["x"].values())]
+        assert list(reply)[:5] == ["id", "label", "proba", "log_prob", "novel"]
+        assert (reply["id"], reply["label"]) == (message["id"], runtime.predict(row)[0])
+        assert reply["proba"] == pytest.approx(
+            dict(zip(runtime.classes, runtime.predict_proba(row)[0], strict=True))
+        )
+        assert reply["log_prob"] == pytest.approx(runtime.score_samples(row)[0])
+        runtime.update(row, [message["label"]])
+
+
+def test_the_ways_to_write_a_row_agree(session):
+    values = [None, *list(X.values())[1:]]
+    named = {name.upper(): value for name, value in reversed(X.items()) if name != "ax"}
+    forms = [values, [np.nan, *values[1:]], named, X | {"ax": None}]
+    line = json.dumps({"x": values}).encode()
+    saved = [b"\xef\xbb\xbf" + line + b"\r\n", b"\n \r\n", b"\t" + line + b" \n"]
+    unlabelled = [{"x": values, "label": label} for label in (None, "", np.nan)]
+    first, *others = talk(session, *({"x": x} for x in forms), *saved, *unlabelled, line)
+    assert others == [first] * 9 and session.learner.updates == 0
+
+
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        *(
+            ({"x": X | {"az": value}, "label": "new"}, "'az'")
+            for value in (np.inf, 1e39, "1.5", True, [1], 10**400)
+        ),
+        ({"x": {"curent": 1.0}, "label": "grass"}, "Did you mean 'current'"),
+        ({"x": X, "lable": "grass"}, "Did you mean 'label'"),
+        ({"x": [1, 2], "label": "grass"}, "has 2 values, but the model has 6"),
+        ({"x": [[1]] * 6}, "shape"),
+        ({"x": 3}, '"x" must be'),
+        ({"x": X, "label": ["grass"]}, '"label" must be text'),
+        ({"x": X, "label": "\ud800"}, "half of a UTF-16"),
+        ({"x": X, "id": "a" * 999}, "longer than 200"),
+        ({"x": X, "t": "noon"}, '"t" must be a finite number'),
+        (X, 'needs "x"'),
+        (X | {"label": "grass"}, 'needs "x" around its features'),
+        ({"signals": {"ax": 1}}, "train with --logs"),
+        ({"label": "grass"}, "needs one of"),
+        ({"from": 5, "to": 1, "label": "grass"}, "ends before it starts"),
+        ({"op": "sav"}, "must be one of save"),
+        ({"op": "reset", "class": "grass"}, "has no field 'class'"),
+        ({"op": "reset", "label": None}, "leave it out"),
+        ({"op": "reset", "label": "grasss"}, "Did you mean 'grass'"),
+        (SAVE, "--state"),
+        (b'{"x": {}, "label": "a", "label": "b"}\n', "given twice"),
+        (b"{'x': []}\n", "double quotes"),
+        (b'{"x": {}, "label": "\xe9t\xe9"}\n', "not UTF-8"),
+        (b"[1, 2]\n", "one JSON object"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_wrong_message_gets_an_error_and_changes_nothing(session, message, cause):
+    before, error, after, status = talk(session, {"x": X}, b"\n", message, {"x": X}, STATUS)
+    assert set(error) == {"error", "line"} and error["line"] == 3 and cause in error["error"]
+    assert after == before and (status["updates"], status["errors"], status["history"]) == (0, 1, 2)
+
+
+def test_late_labels_teach_what_prompt_ones_do(bundle):
+    messages, late, prompt = rows(30, shift=2.0), session_for(bundle), session_for(bundle)
+    talk(prompt, *messages)
+    talk(late, *rows(30, labelled=False, shift=2.0))
+    labels = [{"id": str(message["id"]), "label": message["label"]} for message in messages]
+    assert talk(late, *labels, *labels) == [{"learned": 1}] * 30 + [{"learned": 0}] * 30
+    assert talk(late, {"x": X}) == talk(prompt, {"x": X})
+    assert "already been learned as" in talk(late, {"id": 3, "label": "sand"})[0]["error"]
+
+
+def test_ranges_reach_as_far_as_the_history(bundle):
+    session = session_for(bundle, history=20)
+    talk(session, *timed(50))
+    ranges = [{"from": 40, "to": 44}, {"last": 7}, {"from": 25, "to": 32}, {"from": 5, "to": 29}, {"id": 29}]
+    *learned, old_range, old_id = talk(session, *(where | {"label": "grass"} for where in ranges))
+    assert learned == [{"learned": 5}, {"learned": 5}, {"learned": 3, "expired": True}]
+    assert "expired" in old_range["error"] and "expired" in old_id["error"]
+
+
+def test_rows_without_a_time_have_that_of_their_arrival(session):
+    start = time.time()
+    talk(session, *rows(3, labelled=False))
+    assert talk(session, {"from": start, "to": time.time(), "label": "grass"}) == [{"learned": 3}]
+    assert talk(session, {"x": X}, {"last": 600, "label": "grass"})[1] == {"learned": 1}
+
+
+def test_a_range_takes_the_last_passage_of_the_clock(session):
+    talk(session, *timed(30), *timed(12))
+    assert talk(session, {"from": 10, "to": 20, "label": "grass"}) == [{"learned": 2}]
+
+
+def test_freezing_outlasts_a_restart(bundle, tmp_path):
+    talk(session_for(bundle, state=tmp_path), *rows(2), {"op": "freeze"}, SAVE)
+    session, late = session_for(bundle, state=tmp_path), {"id": 0, "label": "grass"}
+    row, refused, resumed, learned = talk(session, *rows(1), late, {"op": "resume", "id": "a"}, late)
+    assert row["frozen"] and refused == {"learned": 0, "frozen": True}
+    assert resumed == {"op": "resume", "id": "a", "updates": 2} and learned == {"learned": 1}
+
+
+def test_a_mistyped_class_can_be_reset_and_labelled_again(session):
+    [factory], whole = talk(session, {"x": X, "t": -1}), {"from": 0, "to": 9}
+    talk(session, *timed(10), whole | {"label": "garvel"})
+    assert "garvel" in talk(session, {"x": X})[0]["proba"]
+    _, again, status = talk(session, {"op": "reset", "label": "Garvel"}, whole | {"label": "gravel"}, STATUS)
+    assert again == {"learned": 10} and status["classes"] == {"grass": 0, "gravel": 10, "paving": 0}
+    assert talk(session, {"op": "reset"}, {"x": X, "t": -1}) == [{"op": "reset", "updates": 0}, factory]
+
+
+def test_the_status_compares_the_factory_and_the_adapted_model(session):
+    status = talk(session, *rows(300, shift=8.0), STATUS)[-1]
+    assert status["updates"] == status["rows"] == 300
+    assert status["adapted_accuracy"] > status["factory_accuracy"] + 0.1 and status["local_weight"] > 0.9
+
+
+def test_a_density_learns_from_every_row(tmp_path):
+    CircuitDensity(random_state=0).fit(sensor_table()[0]).export(tmp_path / "bundle")
+    session = session_for(tmp_path / "bundle")
+    *replies, error, status = talk(session, *rows(5, labelled=False), *rows(1), STATUS)
+    assert list(replies[0]) == ["id", "log_prob", "novel"]
+    assert "takes no labels" in error["error"] and status["updates"] == 5
+
+
+def test_an_unknown_category_is_logged_once_for_each_feature(tmp_path, caplog):
+    table = sensor_table()[0][["ax"]].assign(
+        tyre=["slick", "knobby"] * 150, mode=["eco", "eco", "auto"] * 100
+    )
+    CircuitDensity(random_state=0).fit(table).export(tmp_path / "bundle")
+    session = session_for(tmp_path / "bundle")
+    talk(session, {"x": {"ax": 1}}, {"x": [1, None, "ECO"]}, {"x": [1, "", "auto"]})
+    assert "never saw" not in caplog.text
+    talk(session, {"x": {"Tyre": "bald"}}, {"x": [1, "flat", "boost"]}, {"x": [1, "flat", "turbo"]})
+    assert [message.split(".")[0] for message in caplog.messages if "never saw" in message] == [
+        "feature 'tyre': training never saw \"bald\"",
+        "feature 'mode': training never saw \"boost\"",
+    ]
+
+
+def test_streamed_windows_equal_those_of_training(raw):
+    bundle, runs = raw
+    session = session_for(bundle)
+    replies = talk(session, *sample_messages(simulate("gravel", 30, seed=1)))
+    batch = read_logs(runs, session.signals.stream.spec).X.loc["r1"]
+    assert [reply["t"] for reply in replies] == batch.index.tolist()
+    assert [reply["log_prob"] for reply in replies] == Runtime.load(bundle).score_samples(batch).tolist()
+
+
+def test_windows_take_late_labels_and_a_new_class(raw):
+    session = session_for(raw[0])
+    first = talk(session, *sample_messages(simulate("sand", 20.5, seed=8)))
+    labels = [{"id": first[0]["id"]}, {"from": 0.5, "to": 10}, {"last": 11}]
+    assert [r["learned"] for r in talk(session, *(where | {"label": "sand"} for where in labels))] == [
+        1,
+        9,
+        10,
+    ]
+    later = talk(session, *sample_messages(simulate("sand", 10.5, seed=9, start=100)))
+    assert all(reply["novel"] for reply in first) and [reply["label"] for reply in later] == ["sand"] * 10
+
+
+def test_a_dead_sensor_is_named_and_the_rest_decide(raw):
+    replies = talk(session_for(raw[0]), *sample_messages(simulate("paving", 3.5, seed=8)[:1]))
+    assert [(reply["label"], reply["missing"]) for reply in replies] == [("paving", ["current"])] * 3
+
+
+def test_a_wrong_sample_leaves_the_window_as_it_was(raw):
+    clean = sample_messages(simulate("grass", 1.5, seed=8))
+    wrong = [{"az": 1e3, "ax": np.inf}, {"az": 1e3, "xa": 1}, {"az": "1"}, {"az": 1, "AZ": 2}, [1]]
+    *errors, reply = talk(
+        session_for(raw[0]), *clean[:50], *({"t": 9, "signals": s} for s in wrong), *clean[50:]
+    )
+    assert [error["line"] for error in errors] == [51, 52, 53, 54, 55]
+    assert [reply] == talk(session_for(raw[0]), *clean)
+
+
+def test_true_and_false_are_samples_of_one_and_zero(raw):
+    flags, numbers = (
+        talk(session_for(raw[0]), *({"t": i / 10, "signals": {"current": kind(i % 2)}} for i in range(11)))
+        for kind in (bool, float)
+    )
+    assert flags == numbers and "label" in flags[0]
+
+
+ODD = [
+    None,
+    True,
+    -1,
+    0.5,
+    1e38,
+    -1e308,
+    10**30,
+    np.nan,
+    np.inf,
+    "",
+    " ",
+    "grass",
+    "\0",
+    "é",
+    [],
+    [None],
+    {},
+    {"ax": 1},
+]
+FIELDS = ["x", "id", "t", "label", "explain", "signals", "from", "to", "last", "op"]
+
+
+def damaged(rng, message):
+    if rng.random() < 0.4:
+        line = bytearray(as_bytes([message])[:-1])
+        place = rng.randrange(len(line))
+        line[place : place + rng.choice([0, 1, 9, 999])] = rng.choice(
+            [b"", b"e9", b"-", b'"', b"[", b"\xff", b"\0"]
+        )
+        return b" " + bytes(line or b"?") + b"\n"
+    message = json.loads(json.dumps(message))
+    inner = message.get("x") or message.get("signals")
+    target = inner if inner and rng.random() < 0.5 else message
+    target[rng.choice(list(target) if rng.random() < 0.7 else FIELDS)] = rng.choice(ODD)
+    return message
+
+
+@pytest.mark.parametrize("kind", ["rows", "signals"])
+def test_damaged_messages_get_a_refusal_or_a_sound_answer(bundle, raw, kind):
+    rng, session = random.Random(0), session_for(bundle if kind == "rows" else raw[0])
+    data = rows(30) if kind == "rows" else sample_messages(simulate("grass", 20, seed=0))
+    others = [{"id": 3, "label": "a"}, {"last": 5, "label": "b"}, {"from": 0, "to": 2, "label": "grass"}]
+    others += [STATUS, {"op": "explain", "id": 3}, {"op": "reset", "label": "a"}, {"op": "resume"}]
+    outcomes = set()
+    for index in range(2000):
+        message = rng.choice(others) if rng.random() < 0.2 else data[index % len(data)]
+        before = session.learner.updates
+        replies = talk(
+            session, damaged(rng, message) if rng.random() < (0.7 if kind == "rows" else 0.1) else message
+        )
+        assert len(replies) == 1 or (kind == "signals" and not replies)
+        for reply in replies:
+            outcomes |= reply.keys() & {"error", "proba", "learned"}
+            if "error" in reply:
+                assert session.learner.updates == before and "Out of range" not in reply["error"]
+            elif "proba" in reply:
+                assert sum(reply["proba"].values()) == pytest.approx(1, abs=1e-4)
+    assert outcomes == {"error", "proba", "learned"}

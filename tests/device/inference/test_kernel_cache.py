@@ -1,0 +1,74 @@
+"""Kernels are vectorised and cached, and the cache survives damage and a read-only machine."""
+
+import os
+import re
+import subprocess
+import sys
+
+import numba
+import pytest
+
+from edgepc_device.inference.kernels.evaluate import exponentiate
+
+SOURCE = """
+from edgepc_device.inference.kernels.jit import kernel
+from callee import step
+
+@kernel("i8(i8)")
+def count(value):
+    return step(value)
+
+print(count(1), len(count.compiled.stats.cache_hits))
+"""
+CALLEE = """
+from edgepc_device.inference.kernels.jit import inner
+
+@inner
+def step(value):
+    return value + {}
+"""
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Runs a small kernel in a new process. Returns its result, and whether it came from the cache."""
+    (tmp_path / "caller.py").write_text(SOURCE)
+    (tmp_path / "callee.py").write_text(CALLEE.format(1))
+
+    def run(**variables):
+        environment = {
+            "PYTHONPATH": os.environ["PYTHONPATH"],
+            "NUMBA_CACHE_DIR": str(tmp_path / "cache"),
+            **variables,
+        }
+        command = [sys.executable, "-B", tmp_path / "caller.py"]
+        return subprocess.run(
+            command, env=environment, capture_output=True, text=True, check=True
+        ).stdout.split()
+
+    return run
+
+
+def test_the_cache_is_used_and_mended(start, tmp_path):
+    assert [start(), start()] == [["2", "0"], ["2", "1"]]
+    (code,) = (tmp_path / "cache").rglob("*.nbc")
+    code.write_bytes(code.read_bytes()[:100])
+    assert [start(), start()] == [["2", "0"], ["2", "1"]]
+    (tmp_path / "callee.py").write_text(CALLEE.format(5))
+    assert start() == ["6", "0"]
+
+
+def test_kernels_run_with_no_writable_folder(start, tmp_path):
+    nowhere = str(tmp_path / "caller.py" / "under a file")
+    assert start(NUMBA_CACHE_DIR=nowhere, HOME=nowhere, TMPDIR=nowhere) == ["2", "0"]
+    assert start(NUMBA_CACHE_DIR=nowhere, HOME=nowhere, TMPDIR=str(tmp_path)) == ["2", "0"]
+    assert list(tmp_path.glob("edgepc-*/**/*.nbc"))
+
+
+def test_kernels_compile_to_vector_instructions():
+    pointer = numba.types.CPointer(numba.float32)
+    function = numba.njit(numba.float32(pointer, numba.int64, pointer), no_cpython_wrapper=True)(
+        exponentiate.py_func
+    )
+    assembly = function.inspect_asm(function.signatures[0])
+    assert re.search(r"v?(fmadd\d+|mul)ps|fmla\s+v\d+\.4s", assembly) and "expf" not in assembly

@@ -1,0 +1,92 @@
+"""How the packages depend on each other, and that both distributions work outside the checkout."""
+
+import ast
+import json
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+import venv
+import zipfile
+from pathlib import Path
+
+import pytest
+
+import edgepc
+import edgepc_device
+from support import ROOT
+from support.sensors import sensor_table
+
+HEAVY = ["torch", "sklearn", "scipy", "pandas", "onnx", "matplotlib"]
+# Without the checkout on the path, and with the same kernel cache.
+OUTSIDE = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+
+
+def imports(package):
+    found = set()
+    for file in (ROOT / package).rglob("*.py"):
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import):
+                found |= {alias.name.partition(".")[0] for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                found.add(node.module.partition(".")[0])
+    return found - sys.stdlib_module_names
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, env=OUTSIDE, **options)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_imports_run_one_way():
+    extras = {"onnxruntime", "paho", "tomli"}
+    assert imports("device/edgepc_device") == {
+        "edgepc_device",
+        "numpy",
+        "numba",
+        "llvmlite",
+        "safetensors",
+        *extras,
+    }
+    assert imports("export/edgepc_export") == {"edgepc_export", "edgepc_device", "numpy", "onnx"}
+
+
+def test_the_public_names():
+    assert edgepc.__all__ == ["CircuitClassifier", "CircuitDensity", "__version__"]
+    assert edgepc_device.__all__ == ["Runtime"]
+
+
+def build_wheel(source, folder):
+    run(sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", folder, cwd=source)
+    return next(folder.glob("*.whl"))
+
+
+def test_the_main_wheel_holds_every_source_file(tmp_path):
+    packed = set(zipfile.ZipFile(build_wheel(ROOT, tmp_path)).namelist())
+    for package in ("edgepc", "export/edgepc_export", "device/edgepc_device"):
+        files = [file for file in (ROOT / package).rglob("*.*") if "__pycache__" not in file.parts]
+        assert files and {str(file.relative_to((ROOT / package).parent)) for file in files} <= packed
+
+
+@pytest.mark.timeout(600)
+def test_the_device_wheel_runs_the_agent_with_three_dependencies(bundle, tmp_path):
+    """Its environment gets links to numpy, numba and safetensors, so that the test needs no network."""
+    wheel, home = build_wheel(ROOT / "device", tmp_path), tmp_path / "environment"
+    venv.create(home, symlinks=True)
+    site = Path(sysconfig.get_path("purelib", "venv", {"base": home}))
+    for name in ("numpy", "numba", "llvmlite", "safetensors"):
+        for path in Path(__import__(name).__file__).parent.parent.glob(f"{name}*"):
+            (site / path.name).symlink_to(path)
+    run(sys.executable, "-m", "pip", "--python", home / "bin/python", "install", "--no-index", wheel)
+    lacking = f"import importlib.util as u; print([name for name in {HEAVY} if u.find_spec(name)])"
+    assert run(home / "bin/python", "-c", lacking, cwd=tmp_path) == "[]\n"
+    X, y = sensor_table(3)
+    lines = "".join(
+        json.dumps({"x": row, "label": label}) + "\n" for row, label in zip(X.values.tolist(), y, strict=True)
+    )
+    replies = run(home / "bin/edgepc-agent", bundle, "--state", "state", input=lines, cwd=tmp_path)
+    assert [json.loads(reply)["label"] for reply in replies.splitlines()] == y.tolist()
+    assert edgepc_device.Runtime.load(bundle, tmp_path / "state").status()["updates"] == 3
+    shutil.rmtree(home)
