@@ -61,13 +61,18 @@ class Learner:
     def classes(self) -> Vocabulary:
         return self.rule.engine.model.classes
 
-    def learn(self, rows: Floats, y: Any = None) -> None:
-        """Learn rows in order, with a label each unless this is a density. If one is invalid, none is."""
+    def learn(self, rows: Floats, y: Any = None, worth: float = 1.0) -> None:
+        """Learn rows in order, with a label each unless this is a density. If one is invalid, none is.
+
+        Under `flow`, each row counts for `worth` independent rows. `updates` counts it as one.
+        """
+        if not 0 < worth < np.inf:
+            raise ValueError(f"a row must be worth more than 0, not {worth}")
         rule, y = self.rule, y.tolist() if type(y) is _ARRAY else y
         if type(y) is list and len(y) == 1 == len(rows) and rule.started:  # A robot's usual call.
             label = rule.engine.model.classes.exact.get(y[0]) if type(y[0]) in _PLAIN_LABELS else None
             if label is not None:
-                rule.learn(rows, _ONE_LABEL[label])
+                rule.learn(rows, _ONE_LABEL[label], worth)
                 self.updates += 1
                 self.class_rows[label] += 1
                 return
@@ -81,14 +86,14 @@ class Learner:
         first = 0
         for label in range(len(self.classes), len(classes)):
             if (upto := labels.index(label)) > first:
-                self._learn(rows[first:upto], labels[first:upto])
+                self._learn(rows[first:upto], labels[first:upto], worth)
             rule.add_class(Vocabulary(classes.words[: label + 1]), rows[upto : upto + 1])
             self.class_rows.append(0)
             first = upto
-        self._learn(rows[first:], labels[first:])
+        self._learn(rows[first:], labels[first:], worth)
 
-    def _learn(self, rows: Floats, labels: list[int]) -> None:
-        self.rule.learn(rows, np.array(labels, np.intp))
+    def _learn(self, rows: Floats, labels: list[int], worth: float) -> None:
+        self.rule.learn(rows, np.array(labels, np.intp), worth)
         self.updates += len(labels)
         for label in labels:
             self.class_rows[label] += 1
@@ -169,6 +174,10 @@ class Learner:
             arrays=self.rule.arrays() if self.rule.started else {},
             notes=copy.deepcopy(self.notes),
         )
+
+    def restore(self, state: State) -> None:
+        """Go back to a `snapshot`, which stays as it is. `notes` are not touched, and `rule` is replaced."""
+        self._begin(self.rule.bundle, state)
 
     def adapted(self) -> Model:
         """The model as the next bundle would hold it. A working copy takes the factory's place."""

@@ -399,3 +399,24 @@ def test_how_an_array_lies_in_memory_changes_nothing(bundle, laid_out):
             runtime.update(X[index : index + 1], y[index : index + 1])
         answers.append(np.vstack([runtime.predict_proba(X[:1]), runtime.predict_proba(X)]))
     np.testing.assert_array_equal(*answers)
+
+
+@pytest.mark.parametrize("rule", ["flow", "centroid", "grow"])
+@pytest.mark.parametrize("earlier", [0, 50])
+def test_a_restored_learner_learns_the_same_again(bundle, rule, earlier):
+    learner = open_learner(bundle, rule=rule)
+    X, y = sensor_table(150, 3, 1, ("grass", "gravel", "paving", "moss"))
+    rows = np.ascontiguousarray(X)
+    learner.learn(rows[:earlier], y[:earlier])
+    snapshot = learner.snapshot()
+    learner.notes["frozen"] = True
+    outcomes = []
+    for _ in range(3):
+        learner.learn(rows[earlier:], y[earlier:])
+        outcomes.append((learner.rule.engine.proba(rows), learner.class_rows))
+        learner.restore(snapshot)
+    for proba, class_rows in outcomes[1:]:
+        np.testing.assert_allclose(proba, outcomes[0][0], atol=1e-5)
+        assert class_rows == outcomes[0][1]
+    assert learner.updates == earlier
+    assert learner.notes == {"frozen": True}

@@ -34,7 +34,7 @@ class Rule(ABC):
         self.engine = Engine(copy_local(saved[0]) if saved else bundle)
 
     @abstractmethod
-    def learn(self, rows: Floats, labels: Labels) -> None:
+    def learn(self, rows: Floats, labels: Labels, worth: float) -> None:
         """Score and learn encoded rows, in order. If one is invalid, raise and learn none."""
 
     def arrays(self) -> Arrays:

@@ -36,7 +36,7 @@ class Centroid(Rule):
         super().rebuild(model)
         self._routes = routes_of(self.circuit)
 
-    def learn(self, rows: Floats, labels: Labels) -> None:
+    def learn(self, rows: Floats, labels: Labels, worth: float) -> None:
         circuit = self.circuit
         table = self._routes, circuit.sizes, circuit.centroids, self._point
         if not centroid.learn.compiled(*self.engine.buffers, *table, circuit.stats, rows, labels):

@@ -41,7 +41,7 @@ class Flow(Rule):
             )
             require(fits and np.isfinite(self.given).all(), "the rule's arrays do not fit the local branch")
 
-    def learn(self, rows: Floats, labels: Labels) -> None:
+    def learn(self, rows: Floats, labels: Labels, worth: float) -> None:
         if self._half_life is None and (learned := self._learned + len(rows)) < self._pooling_due:
             self.engine.learn(rows, labels)
             self._learned = learned

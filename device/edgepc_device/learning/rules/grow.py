@@ -77,7 +77,7 @@ class Grow(Rule):
     def first_circuit(self) -> Circuit:
         return self._grower.pack()
 
-    def learn(self, rows: Floats, labels: Labels) -> None:
+    def learn(self, rows: Floats, labels: Labels, worth: float) -> None:
         self.engine.log_prob(rows)  # It refuses invalid rows, and for one row faster than the schema does.
         if len(rows) < WHOLE_BATCH:
             for index, label in enumerate(labels.tolist()):
