@@ -1,6 +1,7 @@
 """Progress bars for long work."""
 
 import os
+import sys
 from collections.abc import Iterable
 from typing import TypeVar
 
@@ -8,8 +9,12 @@ from tqdm import tqdm
 
 T = TypeVar("T")
 
+_QUIET_SECONDS = 2  # Work that ends sooner needs no bar.
+
 
 def progress(items: Iterable[T], description: str) -> Iterable[T]:
-    """The items, with a bar on stderr once they have taken two seconds."""
-    silent = os.environ.get("RANK", "0") != "0"  # Under torchrun, one process draws for all.
-    return tqdm(items, desc=description, delay=2, mininterval=1, leave=False, disable=silent)
+    """The items, with a bar on stderr if that is a terminal and the work takes a while."""
+    is_first_rank = os.environ.get("RANK", "0") == "0"  # Under torchrun, one process draws for all.
+    if not (is_first_rank and sys.stderr and sys.stderr.isatty()):
+        return items
+    return tqdm(items, desc=description, delay=_QUIET_SECONDS, mininterval=1, leave=False)
