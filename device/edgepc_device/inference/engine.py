@@ -79,14 +79,19 @@ class Engine:
         """(rows, units): the log-values in the last branch, without the Jacobian or binomial coefficients."""
         return self._run(rows, int(self.model.branches[-1].circuit.unit_start[-1]), predict.UNITS)
 
-    def learn(self, rows: Floats, labels: NDArray[np.intp]) -> None:
-        """Score rows, and add them by their flows to the last branch, which must be local."""
-        if not flow.learn.unchecked(self._ints, self._singles, self._doubles, self._stats, rows, labels):
+    def learn(self, rows: Floats, labels: NDArray[np.intp], worth: float = 1.0) -> None:
+        """Score rows, and add them by their flows to the last branch, which must be local.
+
+        Each row counts for `worth` rows, which must be above 0.
+        """
+        if not flow.learn.unchecked(
+            self._ints, self._singles, self._doubles, self._stats, rows, labels, worth
+        ):
             self.refuse(rows)
 
-    def score(self, rows: Floats, labels: NDArray[np.intp]) -> None:
+    def score(self, rows: Floats, labels: NDArray[np.intp], worth: float = 1.0) -> None:
         """Add valid labelled rows to `scores`, before a rule learns them."""
-        predict.score(*self.buffers, rows, labels)
+        predict.score(*self.buffers, rows, labels, worth)
 
     def _run(self, rows: Floats, columns: int, wanted: int, factory: Factory | None = None) -> Floats:
         if factory is None:

@@ -40,7 +40,23 @@ class Kind(IntEnum):
 
     @property
     def is_leaf(self) -> bool:
-        return self < Kind.PRODUCT
+        return self in LEAVES
+
+    @property
+    def is_real_leaf(self) -> bool:
+        """Whether its statistics are moments of real features. Those of all other kinds are counts."""
+        return self in REAL_LEAVES
+
+    @property
+    def has_weights(self) -> bool:
+        """Whether a unit is a weighted sum over its edges."""
+        return self in WEIGHTED
+
+
+# `Kind` has a property for each group, and `Circuit` a mask of the same name over its blocks.
+LEAVES = (Kind.GAUSSIAN, Kind.MULTIVARIATE, Kind.BINOMIAL, Kind.CATEGORICAL)
+REAL_LEAVES = (Kind.GAUSSIAN, Kind.MULTIVARIATE)
+WEIGHTED = (Kind.EINSUM, Kind.SUM)
 
 
 class Family(IntEnum):
@@ -149,6 +165,11 @@ def starts(sizes: NDArray[Any]) -> NDArray[np.int64]:
     return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
 
 
+def _is_among(kinds: Ints, group: tuple[Kind, ...]) -> NDArray[np.bool_]:
+    """Like `np.isin`, whose set-up costs too much for a rule that packs a circuit at every mini-batch."""
+    return np.array([kind in group for kind in Kind])[kinds]
+
+
 def _join(pieces: Sequence[NDArray[Any]], dtype: type) -> NDArray[Any]:
     return np.concatenate([np.zeros(0, dtype), *map(np.ravel, pieces)]).astype(dtype, copy=False)
 
@@ -205,6 +226,18 @@ class Circuit:
         return replace(self, stats=self.stats.copy(), sizes=self.sizes.copy())
 
     @cached_property
+    def is_leaf(self) -> NDArray[np.bool_]:
+        return _is_among(self.kind, LEAVES)
+
+    @cached_property
+    def is_real_leaf(self) -> NDArray[np.bool_]:
+        return _is_among(self.kind, REAL_LEAVES)
+
+    @cached_property
+    def has_weights(self) -> NDArray[np.bool_]:
+        return _is_among(self.kind, WEIGHTED)
+
+    @cached_property
     def unit_start(self) -> NDArray[np.int64]:
         return starts(self.width)
 
@@ -240,13 +273,13 @@ class Circuit:
 
     @cached_property
     def size_start(self) -> NDArray[np.int64]:
-        edges = np.where(self.kind < Kind.PRODUCT, 1, self.unit_stats)
+        edges = np.where(self.is_leaf, 1, self.unit_stats)
         return starts(edges * self.width * (self.anchor != Anchor.NONE))
 
     @cached_property
     def centroid_count(self) -> NDArray[np.int64]:
         before = starts(self.sizes > 0)[self.size_start]
-        used = (before[1:] - before[:-1]) * (self.kind > Kind.PRODUCT)
+        used = (before[1:] - before[:-1]) * self.has_weights
         return np.where(self.anchor == Anchor.UNIT, self.width, used)
 
     @cached_property
@@ -262,7 +295,7 @@ class Circuit:
     def scope_bits(self) -> list[int]:
         """Each block's scope, with bit f set for feature f."""
         scopes: list[int] = []
-        for is_leaf, links in zip((self.kind < Kind.PRODUCT).tolist(), self.link_lists, strict=True):
+        for is_leaf, links in zip(self.is_leaf.tolist(), self.link_lists, strict=True):
             bits = 0
             for link in links:
                 bits |= 1 << link if is_leaf else scopes[link]
@@ -285,7 +318,7 @@ class Circuit:
         found = set(pending)
         while pending:
             block = pending.pop()
-            if self.kind[block] >= Kind.PRODUCT:
+            if not self.is_leaf[block]:
                 pending += set(self.link_lists[block]) - found
                 found.update(self.link_lists[block])
         return sorted(found)

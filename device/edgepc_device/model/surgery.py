@@ -87,7 +87,7 @@ def scaled_down(circuit: Circuit, rows: float) -> Circuit:
     priors: dict[tuple[Prior, float], Prior] = {}
     for index, (block, factor) in enumerate(zip(blocks, factors.tolist(), strict=True)):
         prior = block.prior
-        if block.kind > Kind.MULTIVARIATE:
+        if not block.kind.is_real_leaf:
             prior = priors.setdefault((prior, factor), replace(prior, strength=prior.strength * factor))
         blocks[index] = Block(block.kind, block.links, block.stats * factor, prior)
     return Circuit.from_blocks(circuit.inputs, blocks, circuit.root_blocks)

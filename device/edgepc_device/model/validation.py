@@ -45,7 +45,7 @@ def _check_links(circuit: Circuit) -> None:
     require(circuit.link_start[-1] == len(links), "the number of links is wrong")
     require(fan[kind == Kind.EINSUM] == 2, "an einsum does not have two children")
     owner = np.repeat(np.arange(len(circuit)), fan)
-    leaf = kind[owner] < Kind.PRODUCT
+    leaf = circuit.is_leaf[owner]
     require((links >= 0) & (links < np.where(leaf, len(circuit.inputs), owner)), "a link is out of range")
     families = circuit.inputs.family[links[leaf]]
     require(families == _FAMILY_OF_LEAF[kind[owner[leaf]]], "a leaf does not fit its feature's family")
@@ -63,7 +63,7 @@ def _check_scopes(circuit: Circuit) -> None:
             if any(scopes[child] != scopes[block] for child in links):
                 raise ValueError(f"the children of sum {block} differ in scope")
             continue
-        features = len(links) if kind < Kind.PRODUCT else sum(scopes[child].bit_count() for child in links)
+        features = len(links) if circuit.is_leaf[block] else sum(scopes[child].bit_count() for child in links)
         if features != scopes[block].bit_count():
             raise ValueError(f"block {block} has a feature in its scope twice")
     everything = (1 << len(circuit.inputs)) - 1
@@ -79,7 +79,7 @@ def _check_numbers(circuit: Circuit) -> None:
     require(circuit.centroid_start[-1] == len(circuit.centroids), "the number of centroids is wrong")
     for numbers in (circuit.stats, circuit.priors, circuit.sizes, circuit.centroids):
         require(np.isfinite(numbers), "a statistic, prior or centroid is not finite")
-    real = circuit.kind <= Kind.MULTIVARIATE
+    real = circuit.is_real_leaf
     counts = circuit.stats[np.repeat(~real, np.diff(circuit.stat_start))]
     require(np.all(counts >= 0) and np.all(circuit.sizes >= 0), "a count is negative")
     require(circuit.priors[circuit.prior_start[:, None] + np.arange(3)] >= 0, "a prior is negative")

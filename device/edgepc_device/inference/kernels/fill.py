@@ -67,9 +67,9 @@ def _maximise(m: Memory, branch: Pointer) -> None:
         block = at(m.ints, record)
         for unit in range(block[L.WIDTH]):
             value = 0.0
-            if block[L.KIND] < L.PRODUCT:
+            if L.is_leaf(block[L.KIND]):
                 value = log_peak(m, block, unit)
-            elif block[L.KIND] > L.PRODUCT:
+            elif L.has_weights(block[L.KIND]):
                 value = _largest_edge(m, block, unit)
             else:
                 for child in range(block[L.FAN]):
@@ -118,7 +118,7 @@ def _descend(m: Memory, branch: Pointer, way: int, rng: Any, tally: Tally) -> No
             flow, flows[block[L.UNITS] + unit] = float(flows[block[L.UNITS] + unit]), 0
             if not flow >= LEAST_FLOW:
                 continue
-            if block[L.KIND] < L.PRODUCT:
+            if L.is_leaf(block[L.KIND]):
                 add_leaf(m, block, unit, flow, branch[L.PLANES], way, rng, tally)
             elif block[L.KIND] == L.PRODUCT:
                 for child in range(block[L.FAN]):

@@ -11,7 +11,7 @@ from edgepc_device.inference.kernels.derive import derive_unit, inverse_of, inve
 from edgepc_device.inference.kernels.evaluate import evaluate_branch, exponentiate, gather, read_row
 from edgepc_device.inference.kernels.jit import inline, inner, kernel
 from edgepc_device.inference.kernels.layout import Memory, Pointer, padded
-from edgepc_device.inference.kernels.predict import evaluate_row, is_evaluated, score_row
+from edgepc_device.inference.kernels.predict import evaluate_row, is_evaluated
 from edgepc_device.inference.kernels.simd import (
     HALF,
     LANES,
@@ -23,6 +23,7 @@ from edgepc_device.inference.kernels.simd import (
     start,
     store_doubles,
 )
+from edgepc_device.inference.kernels.trust import score_row
 from edgepc_device.model.circuit import TINY
 
 # A unit with less of a row's flow is not updated. Most have far less, and each update costs a derivation.
@@ -178,7 +179,7 @@ def edge_shares(m: Memory, block: Pointer, unit: int) -> Pointer:
 
 
 @inline
-def _add_to_edges(m: Memory, block: Pointer, unit: int, flow: float, stats: Pointer) -> None:
+def _add_to_edges(m: Memory, block: Pointer, unit: int, flow: float, worth: float, stats: Pointer) -> None:
     short_loops()
     links, flows, shares = (
         at(m.ints, block[L.LINKS]),
@@ -187,7 +188,7 @@ def _add_to_edges(m: Memory, block: Pointer, unit: int, flow: float, stats: Poin
     )
     counts = at(stats, block[L.STATS] + unit * block[L.UNIT_STATS])
     for edge in range(block[L.UNIT_STATS]):
-        counts[edge] += flow * shares[edge]
+        counts[edge] += worth * flow * shares[edge]
     if block[L.KIND] == L.SUM:
         for child in range(block[L.FAN]):
             flows[links[child] + unit] += flow * shares[child]
@@ -201,7 +202,7 @@ def _add_to_edges(m: Memory, block: Pointer, unit: int, flow: float, stats: Poin
 
 
 @inline
-def _descend(m: Memory, branch: Pointer, label: int, stats: Pointer) -> None:
+def _descend(m: Memory, branch: Pointer, label: int, worth: float, stats: Pointer) -> None:
     """Pass a flow of 1 down from a class's root. All flows are 0 again afterwards."""
     short_loops()
     flows = at(m.singles, m.ints[L.FLOWS])
@@ -212,17 +213,19 @@ def _descend(m: Memory, branch: Pointer, label: int, stats: Pointer) -> None:
             flow, flows[block[L.UNITS] + unit] = float(flows[block[L.UNITS] + unit]), 0
             if not flow >= LEAST_FLOW:
                 continue
-            if block[L.KIND] < L.PRODUCT:
-                add_to_leaf(m, block, unit, flow, stats)
-            elif block[L.KIND] > L.PRODUCT:
-                _add_to_edges(m, block, unit, flow, stats)
+            if L.is_leaf(block[L.KIND]):
+                add_to_leaf(m, block, unit, flow * worth, stats)
+            elif L.has_weights(block[L.KIND]):
+                _add_to_edges(m, block, unit, flow, worth, stats)
             else:
                 for child in range(block[L.FAN]):
                     flows[m.ints[block[L.LINKS] + child] + unit] += flow
 
 
-@kernel(types.boolean(*L.BUFFERS, types.float64[::1], L.ROWS, types.intp[::1]), allocates=False)
-def learn(ints: Any, singles: Any, doubles: Any, stats: Any, rows: Any, labels: Any) -> bool:
+@kernel(
+    types.boolean(*L.BUFFERS, types.float64[::1], L.ROWS, types.intp[::1], types.float64), allocates=False
+)
+def learn(ints: Any, singles: Any, doubles: Any, stats: Any, rows: Any, labels: Any, worth: float) -> bool:
     """Score each row, then add it to the local branch. If one is invalid, learn none and return False."""
     short_loops()
     m = L.memory(ints, singles, doubles)
@@ -234,8 +237,8 @@ def learn(ints: Any, singles: Any, doubles: Any, stats: Any, rows: Any, labels: 
         row = at(start(rows), index * rows.shape[1])
         if not is_evaluated(m, row) and not evaluate_row(m, row, np.bool_(False), np.bool_(True)):
             return False
-        score_row(m, labels[index])
+        score_row(m, labels[index], worth)
         if drop_glitches(m, local):
             evaluate_branch(m, local)
-        _descend(m, local, labels[index], start(stats))
+        _descend(m, local, labels[index], worth, start(stats))
     return True

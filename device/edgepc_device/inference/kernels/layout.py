@@ -12,12 +12,14 @@ from numba import types
 
 from edgepc_device.inference.kernels.jit import inline
 from edgepc_device.inference.kernels.simd import LANES, at, start
-from edgepc_device.model.circuit import Kind
+from edgepc_device.model.circuit import LEAVES, WEIGHTED, Kind
 
 Pointer = Any
 Vector = Any
 
 GAUSSIAN, MULTIVARIATE, BINOMIAL, CATEGORICAL, PRODUCT, EINSUM, SUM = map(int, Kind)
+_LEAF_BITS = sum(1 << kind for kind in LEAVES)
+_WEIGHTED_BITS = sum(1 << kind for kind in WEIGHTED)
 
 # The header, at the start of `ints`.
 (
@@ -101,6 +103,18 @@ CHUNK = 128  # Scratch space holds at least two runs of this many singles.
 BUFFERS = (types.int32[::1], types.float32[::1], types.float64[::1])
 ROWS = types.Array(types.float64, 2, "C", readonly=True)
 STATISTICS = types.Array(types.float64, 1, "C", readonly=True)
+
+
+@inline
+def is_leaf(kind: int) -> bool:
+    """`Kind.is_leaf`, for kernels."""
+    return (_LEAF_BITS >> kind) & 1 != 0
+
+
+@inline
+def has_weights(kind: int) -> bool:
+    """`Kind.has_weights`, for kernels."""
+    return (_WEIGHTED_BITS >> kind) & 1 != 0
 
 
 @inline

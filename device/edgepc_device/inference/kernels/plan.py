@@ -125,7 +125,7 @@ def _reserve_scratch(
 ) -> None:
     joint = max(int(c.fan[c.kind == Kind.MULTIVARIATE].max(initial=0)) for c in circuits)
     width = max(int(c.width.max()) for c in circuits)
-    edges = max(int(c.unit_stats[c.kind > Kind.PRODUCT].max(initial=0)) for c in circuits)
+    edges = max(int(c.unit_stats[c.has_weights].max(initial=0)) for c in circuits)
     header[L.SCRATCH_STRIDE] = stride = _padded(max(joint, width))
     header[L.SCRATCH_INTS] = ints.reserve(joint + 1)
     header[L.SCRATCH_SINGLES] = singles.reserve(max(4 * stride + width * width + _OVERRUN, 2 * L.CHUNK))
@@ -137,7 +137,7 @@ def _block_records(
 ) -> NDArray[np.int64]:
     kind, links, first_link = circuit.kind, circuit.links.astype(np.int64), circuit.link_start[:-1]
     targets = planes + links
-    inner = np.repeat(kind >= Kind.PRODUCT, circuit.fan)
+    inner = np.repeat(~circuit.is_leaf, circuit.fan)
     targets[inner] = units + circuit.unit_start[links[inner]]
     parameters = starts(_parameter_counts(circuit))
     records = np.zeros((len(circuit), L.BLOCK_SIZE), np.int64)

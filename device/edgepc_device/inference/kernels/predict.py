@@ -1,6 +1,5 @@
-"""From the roots of all branches to a model's answers, and the running score of those answers."""
+"""From the roots of all branches to a model's answers."""
 
-import math
 from typing import Any
 
 import numpy as np
@@ -10,19 +9,13 @@ from edgepc_device.inference.kernels import layout as L
 from edgepc_device.inference.kernels.evaluate import evaluate_branch, read_row
 from edgepc_device.inference.kernels.jit import inline, inner, kernel
 from edgepc_device.inference.kernels.layout import Memory, Pointer
+from edgepc_device.inference.kernels.posterior import posterior
 from edgepc_device.inference.kernels.simd import at, exp, first_lane, log, short_loops, splat, start
+from edgepc_device.inference.kernels.trust import blend, is_blended, score_row
 
 # What `predict` writes for a row, in this order. UNITS is the log-value of every unit of the last branch.
 PROBA, LOG_JOINT, LOG_PROB, UNITS = 1, 2, 4, 8
 FACTORY_GIVEN = 16  # On entry, the output holds the factory branch's log-likelihoods.
-
-SCORE_WINDOW = 500  # rows: the running accuracies decay by 1 / SCORE_WINDOW a row
-# The log-odds of trust move by this step when all branches are certain and right, and the factory wrong.
-TRUST_STEP = 0.5
-TRUST_LIMIT = 0.98
-# An incomplete row moves trust only by a difference this large. Without the telling sensor both models
-# guess, and an hour of that would otherwise wear away what complete rows have shown.
-DECISIVE = 0.3
 
 
 @inline
@@ -102,68 +95,6 @@ def is_evaluated(m: Memory, row: Pointer) -> bool:
 
 
 @inner
-def _posterior(m: Memory, likelihoods: Pointer, out: Pointer) -> None:
-    short_loops()
-    prior, classes = at(m.doubles, m.ints[L.LOG_PRIOR]), m.ints[L.CLASSES]
-    peak, mass, coldness = -np.inf, 0.0, 1 / m.doubles[L.TEMPERATURE]
-    for label in range(classes):
-        out[label] = likelihoods[label] * coldness + prior[label]
-        peak = max(peak, out[label])
-    for label in range(classes):
-        out[label] = math.exp(out[label] - peak)
-        mass += out[label]
-    for label in range(classes):
-        out[label] /= mass
-
-
-@inner
-def _blend(m: Memory, out: Pointer) -> None:
-    """Mix the factory's probabilities into those of all branches. Classes that it lacks keep their share."""
-    short_loops()
-    factory, roots = at(m.doubles, m.ints[L.FACTORY_PROBA]), at(m.ints, L.branch_at(m, 0)[L.ROOTS])
-    _posterior(m, at(m.doubles, m.ints[L.FACTORY]), factory)
-    trust, known = m.doubles[L.TRUST], 0.0
-    for label in range(m.ints[L.CLASSES]):
-        known += out[label] if roots[label] >= 0 else 0.0
-    for label in range(m.ints[L.CLASSES]):
-        if roots[label] >= 0:
-            out[label] = trust * out[label] + (1 - trust) * known * factory[label]
-
-
-@inline
-def _best(values: Pointer, count: int) -> int:
-    short_loops()
-    best = 0
-    for index in range(1, count):
-        if values[index] > values[best]:
-            best = index
-    return best
-
-
-@inner
-def score_row(m: Memory, label: int) -> None:
-    """Count whether the row just evaluated was classified correctly, and trust whoever did better."""
-    short_loops()
-    proba, factory = at(m.doubles, m.ints[L.PROBA]), at(m.doubles, m.ints[L.FACTORY_PROBA])
-    _posterior(m, at(m.doubles, m.ints[L.JOINT]), proba)
-    mixed, state, kept = proba[label], m.doubles, 1 - 1 / SCORE_WINDOW
-    _blend(m, proba)
-    state[L.SCORED] = kept * state[L.SCORED] + 1
-    state[L.FACTORY_HITS] = kept * state[L.FACTORY_HITS] + (_best(factory, m.ints[L.CLASSES]) == label)
-    state[L.ADAPTED_HITS] = kept * state[L.ADAPTED_HITS] + (_best(proba, m.ints[L.CLASSES]) == label)
-    incomplete = state[L.branch_at(m, m.ints[L.BRANCH_COUNT] - 1)[L.SCALING] + L.MISSING] > 0
-    telling = not incomplete or abs(mixed - factory[label]) > DECISIVE
-    if telling and state[L.TRUST] < 1 and m.ints[L.branch_at(m, 0)[L.ROOTS] + label] >= 0:
-        raised = state[L.TRUST] * math.exp(TRUST_STEP * (mixed - factory[label]))
-        state[L.TRUST] = min(max(raised / (raised + 1 - state[L.TRUST]), 1 - TRUST_LIMIT), TRUST_LIMIT)
-
-
-@inline
-def is_blended(m: Memory) -> bool:
-    return m.ints[L.BRANCH_COUNT] > 1 and m.doubles[L.TRUST] < 1
-
-
-@inner
 def answer(m: Memory, wanted: int, out: Pointer) -> None:
     """Write the answers for the log-likelihoods in JOINT and FACTORY."""
     short_loops()
@@ -173,9 +104,9 @@ def answer(m: Memory, wanted: int, out: Pointer) -> None:
         m.ints[L.CLASSES],
     )
     if wanted & PROBA:
-        _posterior(m, joint, out)
+        posterior(m, joint, out)
         if is_blended(m):
-            _blend(m, out)
+            blend(m, out)
         out = at(out, classes)
     if wanted & LOG_JOINT:
         for label in range(classes):
@@ -210,10 +141,10 @@ def predict(ints: Any, singles: Any, doubles: Any, rows: Any, out: Any, wanted: 
     return True
 
 
-@kernel(types.void(*L.BUFFERS, L.ROWS, types.intp[::1]))
-def score(ints: Any, singles: Any, doubles: Any, rows: Any, labels: Any) -> None:
+@kernel(types.void(*L.BUFFERS, L.ROWS, types.intp[::1], types.float64))
+def score(ints: Any, singles: Any, doubles: Any, rows: Any, labels: Any, worth: float) -> None:
     """Add valid rows to the running accuracies, for a rule that learns outside these kernels."""
     m = L.memory(ints, singles, doubles)
     for index in range(len(rows)):
         evaluate_row(m, at(start(rows), index * rows.shape[1]), np.bool_(False), np.bool_(True))
-        score_row(m, labels[index])
+        score_row(m, labels[index], worth)

@@ -18,7 +18,6 @@ from edgepc_device.inference.kernels.predict import (
     answer,
     clear_joint,
     evaluate_row,
-    is_blended,
     is_wanted,
     mix_branch,
 )
@@ -35,6 +34,7 @@ from edgepc_device.inference.kernels.simd import (
     start,
     store,
 )
+from edgepc_device.inference.kernels.trust import is_blended
 
 
 def workspace(ints: NDArray[np.int32]) -> NDArray[np.float32]:

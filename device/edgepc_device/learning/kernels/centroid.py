@@ -11,8 +11,9 @@ from edgepc_device.inference.kernels.evaluate import read_row
 from edgepc_device.inference.kernels.flow import add_to_leaf, drop_glitches
 from edgepc_device.inference.kernels.jit import inline, inner, kernel
 from edgepc_device.inference.kernels.layout import Memory, Pointer
-from edgepc_device.inference.kernels.predict import evaluate_row, score_row
+from edgepc_device.inference.kernels.predict import evaluate_row
 from edgepc_device.inference.kernels.simd import at, start
+from edgepc_device.inference.kernels.trust import score_row
 from edgepc_device.learning.kernels import routes as R
 from edgepc_device.learning.kernels.routes import first_centroid, gather_scope, pass_on
 
@@ -131,7 +132,7 @@ def _descend(m: Memory, branch: Pointer, table: Table, label: int, stats: Pointe
             if not reached[block[L.UNITS] + unit]:
                 continue
             reached[block[L.UNITS] + unit] = 0
-            if block[L.KIND] < L.PRODUCT:
+            if L.is_leaf(block[L.KIND]):
                 add_to_leaf(m, block, unit, 1.0, stats)
                 if route[R.ANCHOR] != R.NONE:
                     table.sizes[route[R.SIZES] + unit] += 1
@@ -182,7 +183,7 @@ def learn(
     for index in range(len(rows)):
         if not evaluate_row(m, at(start(rows), index * rows.shape[1]), np.bool_(False), np.bool_(True)):
             return False
-        score_row(m, labels[index])
+        score_row(m, labels[index], 1.0)
         drop_glitches(m, local)
         _descend(m, local, table, labels[index], start(stats))
     return True

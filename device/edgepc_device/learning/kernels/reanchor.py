@@ -103,7 +103,7 @@ def tally(
                 flow, flows[block[L.UNITS] + unit] = float(flows[block[L.UNITS] + unit]), 0
                 if not flow >= LEAST_FLOW:
                     continue
-                if block[L.KIND] < L.PRODUCT:
+                if L.is_leaf(block[L.KIND]):
                     mass[route[R.SIZES] + unit] += flow
                 elif block[L.KIND] == L.PRODUCT:
                     for child in range(block[L.FAN]):

@@ -100,7 +100,7 @@ def _joint(node: Node, scope: Ints) -> Floats:
     """A node's rows as the statistics of a multivariate leaf. Its factors stay uncorrelated."""
     mean, covariance = np.zeros(len(scope)), np.zeros((len(scope), len(scope)))
     for leaf in node.children or [node]:
-        if leaf.kind <= Kind.MULTIVARIATE:
+        if leaf.kind.is_real_leaf:
             own_mean, spread = real_moments(leaf)
             _, there, here = np.intersect1d(scope, leaf.scope, assume_unique=True, return_indices=True)
             mean[there] = own_mean[here]

@@ -111,7 +111,7 @@ def engine_for(schema: Schema, circuit: Circuit) -> Engine:
 
 def is_tree(circuit: Circuit) -> bool:
     """Whether `unpack` can read the circuit: sums, products and leaves of width 1, none shared."""
-    children = circuit.links[np.repeat(circuit.kind >= Kind.PRODUCT, circuit.fan)]
+    children = circuit.links[np.repeat(~circuit.is_leaf, circuit.fan)]
     parents = np.bincount(np.r_[children, circuit.root_blocks])
     return bool((circuit.width == 1).all() and Kind.EINSUM not in circuit.kind and parents.max() == 1)
 
