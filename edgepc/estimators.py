@@ -13,13 +13,10 @@ from sklearn.base import BaseEstimator, ClassifierMixin, DensityMixin
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d
 
 from edgepc.frames import filled_frame, new_frame
-from edgepc.training.calibration import calibrated
-from edgepc.training.features import describe, encode_labels
-from edgepc.training.fitting import Fit, TrainingSet
+from edgepc.pipeline import train
 from edgepc.training.settings import Settings
 from edgepc_device.inference.engine import Engine
 from edgepc_device.inference.queries import Queries
-from edgepc_device.learning.kernels.reanchor import reanchored
 from edgepc_device.learning.learner import Learner
 from edgepc_device.model.circuit import Floats
 from edgepc_device.model.model import Model
@@ -27,21 +24,6 @@ from edgepc_device.model.schema import as_matrix
 from edgepc_device.model.vocabulary import Vocabulary
 from edgepc_device.runtime import Runtime
 from edgepc_export import write_bundle
-
-
-def _fit_structure(data: TrainingSet, settings: Settings) -> Fit:
-    # Imported here, so that only Einsum networks wait for torch.
-    if settings.structure == "rat":
-        from edgepc.structures.rat import fit_rat
-
-        return fit_rat(data, settings)
-    if settings.structure == "learnspn":
-        from edgepc.structures.learnspn import fit_learnspn
-
-        return fit_learnspn(data, settings)
-    from edgepc.structures.mixture import fit_mixture
-
-    return fit_mixture(data, settings)
 
 
 def _table(X: Any) -> Any:
@@ -55,18 +37,8 @@ def _table(X: Any) -> Any:
 
 class _Circuit(Queries, BaseEstimator, Settings):
     def _fit(self, X: Any, y: Any, groups: Any, rule: str) -> Self:
-        self._check_settings()
-        schema, rows = describe(_table(X), self.leaves)
-        classes, labels = (Vocabulary(()), np.zeros(len(rows), int)) if y is None else encode_labels(y)
-        groups = None if groups is None else pd.factorize(column_or_1d(groups), use_na_sentinel=False)[0]
-        for name, given in (("y", labels), ("groups", groups)):
-            if given is not None and len(given) != len(rows):
-                raise ValueError(f"X has {len(rows)} rows, but {name} has {len(given)}")
-        data = TrainingSet(schema, rows, labels, groups)
-        model = calibrated(data, classes, _fit_structure(data, self))
-        model.validate()
-        if self.reanchor:
-            model = reanchored(model, rows, labels)
+        model = train(_table(X), y, self, groups=groups).model
+        schema = model.schema
         self._learner = Learner(model, rule)
         self.n_features_in_ = len(schema)
         if schema.named:

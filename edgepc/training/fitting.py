@@ -2,62 +2,82 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.special import softmax
 
-from edgepc_device.model.circuit import Circuit, Ints
+from edgepc_device.inference.engine import Engine
+from edgepc_device.model.circuit import Circuit, Floats, Ints
+from edgepc_device.model.model import Model
 from edgepc_device.model.schema import Schema
+from edgepc_device.model.vocabulary import Vocabulary
+
+# A pause of this many usual steps ends a run. A shorter one is a few dropped rows.
+LONGEST_PAUSE = 10
 
 
 @dataclass(frozen=True, eq=False)
 class TrainingSet:
+    """The rows to learn from, and what is known of where each came from."""
+
     schema: Schema
     rows: NDArray[Any]  # encoded, of any numeric type
     labels: Ints  # from 0, each at least once; all 0 for a density
-    groups: Ints | None = None  # rows that must stay on one side of a split, such as the windows of a run
+    groups: Ints | None = None  # rows that belong on one side of a split, such as the windows of a log
+    times: Floats | None = None  # in seconds, if the rows are a sequence
+    weights: Floats | None = None  # positive: how many rows each one counts as
+    window: float = 0.0  # the seconds of signal behind each row. Rows closer than this overlap.
+
+    @property
+    def is_labelled(self) -> bool:
+        """Whether there are classes to tell apart."""
+        return bool(self.labels.any())
 
     def subset(self, chosen: NDArray[Any]) -> TrainingSet:
-        groups = None if self.groups is None else self.groups[chosen]
-        return TrainingSet(self.schema, self.rows[chosen], self.labels[chosen], groups)
+        """The rows that a mask or some indices choose."""
+        columns = {name: getattr(self, name) for name in ("rows", "labels", "groups", "times", "weights")}
+        return replace(
+            self, **{name: column[chosen] for name, column in columns.items() if column is not None}
+        )
 
     def members(self) -> list[Ints]:
         """The rows of each class."""
-        return np.split(np.argsort(self.labels, kind="stable"), np.cumsum(np.bincount(self.labels))[:-1])
+        ends = np.cumsum(np.bincount(self.labels))
+        return np.split(np.argsort(self.labels, kind="stable"), ends[:-1])
 
-    def folds(self, count: int, rng: np.random.Generator) -> list[NDArray[np.bool_]]:
-        """Disjoint masks of rows to hold out. Each has its share of every class, and leaves some of each.
+    def runs(self) -> list[slice]:
+        """The runs of consecutive rows, in order.
 
-        Without groups, each holds a stretch of a class's rows: neighbours in a robot's table are near copies.
+        A new run starts where the group changes, or where time jumps back or far ahead.
         """
-        if self.groups is None:
-            places = np.zeros(len(self.labels))
-            for rows in self.members():
-                places[rows] = (np.arange(len(rows)) / len(rows) + rng.integers(count) / count) % 1
-        else:
-            places = self._places(rng)
-        return [self._sparing((places * count).astype(int) == fold) for fold in range(count)]
+        starts = np.flatnonzero(np.diff(self.run_of_row, prepend=-1)).tolist()
+        ends = [*starts[1:], len(self.rows)]
+        return [slice(start, end) for start, end in zip(starts, ends, strict=True)]
 
-    def hold_out(self, share: float, rng: np.random.Generator) -> NDArray[np.bool_]:
-        """One such mask, of about this share of the rows."""
-        return self._sparing(self._places(rng) < share)
+    @cached_property
+    def run_of_row(self) -> Ints:
+        """Each row's index in `runs()`."""
+        starts_run = np.zeros(len(self.rows), bool)
+        if self.groups is not None:
+            starts_run[1:] |= np.diff(self.groups) != 0
+        if self.times is not None:
+            steps = np.diff(self.times)
+            starts_run[1:] |= (steps < 0) | (steps > self.window + LONGEST_PAUSE * self.step)
+        return np.cumsum(starts_run)
 
-    def _places(self, rng: np.random.Generator) -> NDArray[np.float64]:
-        """A number below 1 for each row, equal within a group and spread evenly within a class."""
-        groups = np.arange(len(self.labels)) if self.groups is None else self.groups
-        _, first, group_of_row = np.unique(groups, return_index=True, return_inverse=True)
-        places = np.zeros(len(first))
-        for label in np.unique(self.labels[first]):
-            own = np.flatnonzero(self.labels[first] == label)
-            places[own] = (rng.permutation(len(own)) + rng.random()) / len(own)
-        return places[group_of_row]
-
-    def _sparing(self, held: NDArray[np.bool_]) -> NDArray[np.bool_]:
-        """Give back the groups of any class that would be left without rows."""
-        lost = (np.bincount(self.labels[~held], minlength=self.labels.max() + 1) == 0)[self.labels]
-        return held & ~(lost if self.groups is None else np.isin(self.groups, self.groups[lost]))
+    @cached_property
+    def step(self) -> float:
+        """The usual seconds from one row to the next, or 0 if that is unknown."""
+        if self.times is None:
+            return 0.0
+        steps = np.diff(self.times)
+        forward = steps[steps > 0]
+        return float(np.median(forward)) if len(forward) else 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +89,37 @@ class Trial:
 
 
 @dataclass(frozen=True, eq=False)
+class HeldOut:
+    """Answers to training rows, each from a circuit that had not seen the row."""
+
+    rows: Ints  # indices into the training set, rising. Empty if no row could be held out.
+    log_joint: Floats  # (rows, classes): log p(x, class), with equally likely classes
+
+    @classmethod
+    def from_trials(cls, data: TrainingSet, trials: Sequence[Trial]) -> HeldOut:
+        """Let each trial answer the rows that it held out."""
+        row_parts = [np.zeros(0, np.intp)]
+        answer_parts = [np.zeros((0, data.labels.max() + 1))]
+        for trial in trials:
+            engine = Engine(Model.trained(data.schema, Vocabulary(()), trial.circuit))
+            values = data.rows[trial.held_out].astype(np.float64, order="C")
+            row_parts.append(trial.held_out)
+            answer_parts.append(engine.log_joint(values))
+        rows = np.concatenate(row_parts)
+        order = np.argsort(rows)
+        return cls(rows[order], np.concatenate(answer_parts)[order])
+
+    def proba(self, temperature: float) -> Floats:
+        """(rows, classes): the probability of each class, at a model's temperature."""
+        if not len(self.rows):
+            return self.log_joint
+        return softmax(self.log_joint / temperature, axis=1)
+
+
+@dataclass(frozen=True, eq=False)
 class Fit:
+    """What a structure learned, and the evidence of how well."""
+
     circuit: Circuit  # one root for each class
-    trials: list[Trial]  # for calibration; empty if no rows could be held out
+    trials: list[Trial]  # no two hold out the same row; empty if no row could be held out
+    held_out: HeldOut  # the trials' answers

@@ -10,7 +10,8 @@ import time
 
 import torch
 
-from edgepc.structures.rat import Training, make_plan
+from edgepc.structures.rat.plan import make_plan
+from edgepc.structures.rat.training import Training
 from edgepc.training.features import describe
 from edgepc.training.fitting import TrainingSet
 from edgepc.training.settings import Settings

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edgepc.structures.rat import fit_rat
+from edgepc.structures.rat.fit import fit
 from edgepc.training.features import describe
 from edgepc.training.fitting import TrainingSet
 from edgepc.training.settings import Settings
@@ -34,7 +34,7 @@ def measure(folder: str | None, size: int) -> tuple[float, float]:
     settings = Settings(objective="nll", repetitions=2, units=10, epochs=1, device="cpu", random_state=0)
     Path("/proc/self/clear_refs").write_text("5")  # Linux forgets the peak so far
     before = megabytes("VmRSS")
-    fit_rat(TrainingSet(schema, rows, np.zeros(size, int)), settings)
+    fit(TrainingSet(schema, rows, np.zeros(size, int)), settings)
     return rows.nbytes / 1e6, megabytes("VmHWM") - before
 
 

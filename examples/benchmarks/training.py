@@ -19,7 +19,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from edgepc.structures.rat import Training, make_plan
+from edgepc.structures.rat.plan import make_plan
+from edgepc.structures.rat.training import Training
 from edgepc.training.features import describe
 from edgepc.training.fitting import TrainingSet
 from edgepc.training.settings import Settings

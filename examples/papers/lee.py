@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import logsumexp
 
-from edgepc.structures.learnspn import fit_learnspn
+from edgepc.structures.learnspn.fit import fit
 from edgepc.training.fitting import TrainingSet
 from edgepc.training.settings import Settings
 from edgepc_device.learning.kernels.tree_flows import spread_rows
@@ -35,7 +35,7 @@ Scorer = Callable[[list[Circuit]], list[float]]
 
 def learnspn(rows: Floats, seed: int) -> Circuit:
     data = TrainingSet(SCHEMA, rows, np.zeros(len(rows), int))
-    return fit_learnspn(data, Settings(random_state=seed)).circuit
+    return fit(data, Settings(random_state=seed)).circuit
 
 
 def grown(circuit: Circuit, batches: list[Floats], rule: str) -> Iterator[Circuit]:

@@ -13,7 +13,8 @@ from matplotlib.ticker import MaxNLocator
 from numpy.typing import NDArray
 from scipy.special import logsumexp
 
-from edgepc.structures.rat import Training, make_plan
+from edgepc.structures.rat.plan import make_plan
+from edgepc.structures.rat.training import Training
 from edgepc.training.fitting import TrainingSet
 from edgepc.training.settings import Settings
 from edgepc_device.model.circuit import Family, Floats

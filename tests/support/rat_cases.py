@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgepc.structures.rat import Training, make_plan
+from edgepc.structures.rat.plan import make_plan
+from edgepc.structures.rat.training import Training
 from edgepc.training.fitting import TrainingSet
 from edgepc.training.settings import Settings
 from edgepc_device.model.circuit import Family

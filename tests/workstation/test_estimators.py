@@ -13,6 +13,7 @@ from edgepc import CircuitClassifier, CircuitDensity
 from edgepc.estimators import fitted_model
 from edgepc.structures.mixture.leaves import LARGEST_GROUP, LARGEST_LEAF
 from edgepc.training.fitting import TrainingSet
+from edgepc.training.splits import folds as make_folds
 from edgepc_device import Runtime
 from edgepc_device.model.circuit import Family, Kind
 from support.sensors import sensor_table
@@ -209,7 +210,8 @@ def test_a_copy_goes_on_learning_like_the_original():
 def test_validation_never_splits_a_group_or_empties_a_class():
     groups = np.repeat(np.arange(11), 10)
     labels = np.minimum(groups // 5, 2)  # the last class has one group
-    folds = TrainingSet(None, np.zeros((110, 1)), labels, groups).folds(5, np.random.default_rng(0))
+    splits = make_folds(TrainingSet(None, np.zeros((110, 1)), labels, groups), np.random.default_rng(0))
+    folds = [np.isin(np.arange(110), split.held) for split in splits]
     for held in folds:
         assert not set(groups[held]) & set(groups[~held]) and np.bincount(labels[held]).tolist() == [10, 10]
     np.testing.assert_array_equal(sum(folds), labels < 2)

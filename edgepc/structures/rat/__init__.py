@@ -1,6 +1,6 @@
 """RAT-SPN Einsum networks, trained in torch. `docs/how-it-works/einsum-networks.md` describes the method.
 
-The estimators call `fit_rat`. Experiments can change the plan, and look at the network between epochs:
+The entry is `fit.fit`. Experiments can change the plan, and look at the network between epochs:
 
     data = TrainingSet(*describe(X, "binomial"), labels)
     settings = Settings(objective="nll", learning_rate=0.2, batch_size=100, validation=0)
@@ -12,12 +12,3 @@ The estimators call `fit_rat`. Experiments can change the plan, and look at the 
 
 `labelled=False` in the plan trains a standard network on -log p(x). None of this is public.
 """
-
-from edgepc.structures.rat.plan import make_plan
-from edgepc.structures.rat.training import Training
-from edgepc.training.fitting import Fit, TrainingSet
-from edgepc.training.settings import Settings
-
-
-def fit_rat(data: TrainingSet, settings: Settings) -> Fit:
-    return Training(make_plan(data, settings), data).finish()

@@ -28,7 +28,8 @@ from edgepc.structures.rat.objectives import (
 from edgepc.structures.rat.plan import Plan
 from edgepc.structures.rat.table import Table, deal
 from edgepc.structures.rat.workers import Workers
-from edgepc.training.fitting import Fit, TrainingSet, Trial
+from edgepc.training.fitting import Fit, HeldOut, TrainingSet, Trial
+from edgepc.training.splits import Split, hold_out
 from edgepc_device.model.circuit import Circuit, Floats, Ints
 
 _FEWEST_HELD_OUT = 30  # fewer rows could not tell one epoch from the next, and are better learned from
@@ -50,9 +51,12 @@ class Training:
         rng = np.random.default_rng(self._position.seed)
         self.network = Network(Layout(plan.shape, rng), plan.inputs, plan.smoothing, plan.device)
         self._table = Table(plan.inputs, data.rows, self._labels, plan.device)
-        held_out = data.hold_out(plan.validation if plan.epochs else 0, rng)
-        held_out &= held_out.sum() >= _FEWEST_HELD_OUT
-        self._learned, self._held_out = np.flatnonzero(~held_out), np.flatnonzero(held_out)
+        split = hold_out(data, plan.validation if plan.epochs else 0, rng)
+        if len(split.held) < _FEWEST_HELD_OUT:
+            split = Split(np.arange(len(data.rows)), np.arange(0))
+        self._data = data
+        self._learned = split.kept
+        self._held_out = split.held
         self._origin = initialise(self.network, plan, self._table, self._groups(self._learned), rng)
         self._workers.agree(self.network.parameters)
         self._passes = Passes(self.network, plan, self._table, self._workers, rng)
@@ -133,11 +137,14 @@ class Training:
             pass
         if self._plan.objective != "em" or not len(self._held_out):
             circuit = self.circuit()
-            return Fit(circuit, [Trial(circuit, self._held_out)] if len(self._held_out) else [])
+            trials = [Trial(circuit, self._held_out)] if len(self._held_out) else []
+            return Fit(circuit, trials, HeldOut.from_trials(self._data, trials))
         counts = self._passes.counts(self._index(np.arange(len(self._labels))))
         trial = Trial(to_circuit(self.network, counts, None), self._held_out)
         self.network.maximise(counts)
-        return Fit(to_circuit(self.network, counts, self._origin), [trial])
+        return Fit(
+            to_circuit(self.network, counts, self._origin), [trial], HeldOut.from_trials(self._data, [trial])
+        )
 
     def circuit(self) -> Circuit:
         """The network as it is now. This takes a pass over the training rows, for the flows."""

@@ -1,0 +1,11 @@
+"""The entry: data and settings in, a fit out."""
+
+from edgepc.structures.rat.plan import make_plan
+from edgepc.structures.rat.training import Training
+from edgepc.training.fitting import Fit, TrainingSet
+from edgepc.training.settings import Settings
+
+
+def fit(data: TrainingSet, settings: Settings) -> Fit:
+    """Train Einsum networks. The rows held out are those that decide when to stop."""
+    return Training(make_plan(data, settings), data).finish()
