@@ -9,7 +9,7 @@ from pathlib import Path
 
 from edgepc_device.model.model import Model
 from edgepc_device.storage.bundle import GRAPH, TABLE, pack_table
-from edgepc_device.storage.files import sync_folder, write_synced
+from edgepc_device.storage.files import sync_folder, write_atomically
 from edgepc_export.graph import build_graph
 
 
@@ -42,9 +42,8 @@ def write_bundle(model: Model, path: str | Path) -> None:
     new, old = work / "new", work / "old"
     try:
         new.mkdir()
-        write_synced(new / GRAPH, graph)
-        write_synced(new / TABLE, pack_table(model, graph))
-        sync_folder(new)
+        write_atomically(new / GRAPH, graph)
+        write_atomically(new / TABLE, pack_table(model, graph))
         if folder.exists():
             folder.rename(old)
         new.rename(folder)

@@ -55,7 +55,7 @@ def test_imports_run_one_way():
 
 def test_the_public_names():
     assert edgepc.__all__ == ["CircuitClassifier", "CircuitDensity", "__version__"]
-    assert edgepc_device.__all__ == ["Runtime"]
+    assert edgepc_device.__all__ == ["Runtime", "Stream"]
 
 
 def build_wheel(source, folder):

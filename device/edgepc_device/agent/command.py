@@ -49,6 +49,8 @@ def _parser() -> argparse.ArgumentParser:
         help="a TOML file of settings, MQTT among them; flags override it",
     )
     add("--check", action="store_true", help="validate everything, compile the kernels and exit")
+    add("--smooth", action="store_true", default=None, help="filter the class over time")
+    add("--watch", action="store_true", default=None, help="raise alarms, and say whether an answer is sure")
     add("--rule", choices=RULES, help="how to learn (default: the state's rule, or flow)")
     add(
         "--half-life",
@@ -110,17 +112,18 @@ def open_session(config: Config, *, lock: bool) -> Session:
     from edgepc_device.agent.session import Session
     from edgepc_device.inference.kernels.jit import KERNELS
     from edgepc_device.storage.learner import open_learner
+    from edgepc_device.stream.stream import Stream
 
     if config.bundle is None:
         raise ValueError("name a bundle: as the first argument, or as `bundle` in the --config file")
     options = {"half_life": config.half_life, "budget": config.budget}
     learner = open_learner(config.bundle, config.state, config.rule, lock=lock, **options)
-    session = Session(learner, config)
+    session = Session(Stream(learner, config))
     for name in config.mqtt.signals if config.mqtt else ():
-        if session.signals is None:
+        if session.stream.signals is None:
             raise ValueError(f"mqtt.signals needs a bundle trained with --logs, and {config.bundle} is not")
         try:
-            session.signals.index(name)
+            session.stream.signals.index(name)
         except ValueError as error:
             raise ValueError(f"mqtt.signals: {error}") from None
     for kernel in KERNELS:  # Now, or the first label would wait for the compiler while the watchdog runs.
@@ -179,7 +182,7 @@ def _run(config: Config) -> int:
         else:
             transport = Lines(session, sys.stdin.fileno(), sys.stdout.fileno(), stop)
         try:
-            serve(transport, session.saver, stop)
+            serve(transport, session.stream.saver, stop)
         finally:
-            saved = session.saver.finish()
+            saved = session.stream.saver.finish()
     return 0 if saved else FAILED

@@ -11,6 +11,7 @@ from typing import Any, get_args, get_type_hints
 from urllib.parse import urlsplit
 
 from edgepc_device.model.vocabulary import suggestion
+from edgepc_device.stream.settings import StreamSettings
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -22,6 +23,7 @@ PORTS = {"mqtt": 1883, "mqtts": 8883}
 TOML_TYPES: dict[type, tuple[tuple[type, ...], str]] = {
     Path: ((str,), "a path in quotes"),
     str: ((str,), "text in quotes"),
+    bool: ((bool,), "true or false, without quotes"),
     int: ((int,), "a whole number"),
     float: ((int, float), "a number"),
 }
@@ -96,26 +98,13 @@ class MqttConfig:
 
 
 @dataclass(frozen=True)
-class Config:
+class Config(StreamSettings):
     bundle: Path | None = None
     state: Path | None = None
     rule: str | None = None
     half_life: float | None = None
     budget: int | None = None
-    save_every: float = 60.0
-    history: int = 10_000
-    false_alarms: float = 0.01
     mqtt: MqttConfig | None = None
-
-    def __post_init__(self) -> None:
-        if not 0 < self.save_every <= 1e6:
-            raise ValueError(
-                f"save_every must be more than 0 seconds and at most 1000000, not {self.save_every}"
-            )
-        if not 1 <= self.history <= 1_000_000:
-            raise ValueError(f"history must be from 1 to 1000000 rows, not {self.history}")
-        if not 0.001 <= self.false_alarms <= 0.2:
-            raise ValueError(f"false_alarms must be a share from 0.001 to 0.2, not {self.false_alarms}")
 
 
 def read_config(path: Path) -> Config:

@@ -7,13 +7,12 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from edgepc_device.model.schema import LARGEST_VALUE
-from edgepc_device.model.vocabulary import Word, is_missing, suggestion
+from edgepc_device.frontends.values import show
+from edgepc_device.model.vocabulary import suggestion
 
 Message = dict[str, Any]
 
 LONGEST_MESSAGE = 1 << 20  # bytes
-LONGEST_WORD = 200  # characters of an id or a label
 
 
 def _object(pairs: list[tuple[str, Any]]) -> Message:
@@ -57,30 +56,9 @@ def check_fields(message: Mapping[str, Any], known: frozenset[str], kind: str) -
         raise ValueError(f"{kind} has no field {name!r:.60}.{advice}")
 
 
-def number(value: Any, name: str) -> float:
-    if type(value) not in (int, float) or not abs(value) <= LARGEST_VALUE:
-        raise ValueError(f"{name} must be a finite number within ±{LARGEST_VALUE:.1e}, not {show(value)}")
-    return float(value)
-
-
-def word(message: Mapping[str, Any], name: str) -> Word | None:
-    """An id or a label. Absent, null, NaN and blank text all mean that there is none."""
+def flag(message: Mapping[str, Any], name: str) -> bool:
+    """A field that is true or false. Absent and null are false."""
     value = message.get(name)
-    if isinstance(value, str):
-        if len(value) > LONGEST_WORD:
-            raise ValueError(f'"{name}" is longer than {LONGEST_WORD} characters')
-        if not value.isascii() and any("\ud800" <= letter <= "\udfff" for letter in value):
-            raise ValueError(f'"{name}" holds half of a UTF-16 character')
-        return value if value.strip() else None
-    if is_missing(value):
-        return None
-    if not isinstance(value, int | float) or not abs(value) <= LARGEST_VALUE:
-        raise ValueError(f'"{name}" must be text or a finite number, not {show(value)}')
-    return value
-
-
-def show(value: Any) -> str:
-    """A value for an error message, short however large or deep it is."""
-    if isinstance(value, list | dict):
-        return "a list" if isinstance(value, list) else "an object"
-    return f"{json.dumps(value):.60}"
+    if value is not None and not isinstance(value, bool):
+        raise ValueError(f'"{name}" must be true or false, not {show(value)}')
+    return bool(value)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 from typing import Any
 
-from edgepc_device.agent.messages import number
+from edgepc_device.frontends.values import number
 from edgepc_device.frontends.windows import Window, WindowStream
 from edgepc_device.model.notes.windows import WindowSpec
 from edgepc_device.model.vocabulary import Vocabulary, is_missing, suggestion

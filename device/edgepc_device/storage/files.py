@@ -79,11 +79,21 @@ def interpreting(path: Path) -> Iterator[None]:
         raise ValueError(f"{path} is not valid: {error}") from None
 
 
-def write_synced(path: Path, data: bytes) -> None:
-    with path.open("wb") as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
+def write_atomically(path: Path, data: bytes, draft: Path | None = None) -> None:
+    """Give a file this content, whole and durably, or else leave it as it was.
+
+    The data goes to a draft beside it first. By default that has a name which no other process uses.
+    """
+    draft = draft or path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with draft.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    sync_folder(path.parent)
 
 
 def sync_folder(folder: Path) -> None:

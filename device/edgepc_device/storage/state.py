@@ -24,7 +24,7 @@ from edgepc_device.storage.files import (
     pack,
     sync_folder,
     unpack,
-    write_synced,
+    write_atomically,
 )
 
 logger = logging.getLogger(__name__)
@@ -88,13 +88,13 @@ class StateFolder:
             numbers = [
                 int(found[1]) for path in self.path.iterdir() if (found := _GENERATION.fullmatch(path.name))
             ]
-            draft = self.path / "saving"
+            newest = self.path / f"state-{max(numbers, default=0) + 1:08d}.safetensors"
             try:
-                write_synced(draft, data)
-                self._good = draft.replace(self.path / f"state-{max(numbers, default=0) + 1:08d}.safetensors")
+                # The lock allows one name for the draft, so power cuts leave no pile of them.
+                write_atomically(newest, data, draft=self.path / "saving")
             finally:
-                draft.unlink(missing_ok=True)
-            sync_folder(self.path)
+                if newest.exists():  # It is ours, also if the folder could not be synced.
+                    self._good = newest
             for path in self._damaged:
                 if path.exists():
                     path.rename(path.with_name(f"{path.name}.damaged"))

@@ -14,35 +14,36 @@ MOST_BYTES = 32 << 20  # of the rows' values, so that a wide table gets a shorte
 CLOCK_JUMP = 1.0  # a row this many seconds older than the one before it is on another clock
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class Entry:
     row: Floats  # (1, features)
-    key: str | None  # the spelling of its id
+    id: Word | None
     start: float
     end: float
     label: Word | None = None  # what it was learned as
+    lesson: object = None  # the `Lesson` that it was learned in
 
 
 class History:
     def __init__(self, rows: int, features: int) -> None:
         self.capacity = max(1, min(rows, MOST_BYTES // (8 * features)))
         self.entries: deque[Entry] = deque()
-        self._by_key: dict[str, Entry] = {}
+        self._by_id: dict[str, Entry] = {}
         self._expired_at = -math.inf  # the start of the last row that left
 
     def add(self, entry: Entry) -> None:
         if len(self.entries) == self.capacity:
             old = self.entries.popleft()
             self._expired_at = old.start
-            if old.key is not None and self._by_key[old.key] is old:
-                del self._by_key[old.key]
+            if old.id is not None and self._by_id[spelling(old.id)] is old:
+                del self._by_id[spelling(old.id)]
         self.entries.append(entry)
-        if entry.key is not None:
-            self._by_key[entry.key] = entry
+        if entry.id is not None:
+            self._by_id[spelling(entry.id)] = entry
 
     def find(self, row_id: Word) -> Entry:
         """The newest row with this id."""
-        entry = self._by_key.get(spelling(row_id))
+        entry = self._by_id.get(spelling(row_id))
         if entry is None:
             raise ValueError(f"row {row_id!r} has expired, or was never sent: {self._extent()}")
         return entry
@@ -68,5 +69,6 @@ class History:
     def _extent(self) -> str:
         if not self.entries:
             return "no row has come since the agent started"
-        first, last = self.entries[0].start, self.entries[-1].end
+        first = self.entries[0].start
+        last = self.entries[-1].end
         return f"the history holds the last {len(self.entries)} rows, from t = {first:.3f} to {last:.3f}"

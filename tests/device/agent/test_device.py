@@ -112,12 +112,12 @@ def test_a_slow_save_that_fails_does_not_hold_up_replies(bundle, tmp_path, monke
 
     monkeypatch.setattr(os, "fsync", stalled)
     talk(session, *rows(3))
-    session.saver.tick()
+    session.stream.saver.tick()
     assert talk(session, *rows(4), STATUS)[-1]["updates"] == 7
     release.set()
     assert "Read-only file system" in talk(session, SAVE)[0]["error"]
     monkeypatch.undo()
-    assert session.saver.finish() and updates(bundle, tmp_path) == 7
+    assert session.stream.saver.finish() and updates(bundle, tmp_path) == 7
 
 
 def test_another_bundles_state_and_a_second_agent_are_refused(bundle, tmp_path, tmp_path_factory, capsys):
@@ -169,8 +169,8 @@ def test_setting_the_clock_splits_windows_and_leaves_saves_alone(
         if reply := session.handle({"signals": message["signals"]}):
             ends.append(reply["t"] - 1e4)
             assert session.handle({"id": reply["id"], "label": "grass"}) == {"learned": 1}
-            session.saver.tick()
-            assert 0 < session.saver.due - time.monotonic() <= 60
+            session.stream.saver.tick()
+            assert 0 < session.stream.saver.due - time.monotonic() <= 60
     assert ends == pytest.approx([1, 2, jump + 3.5, jump + 4.5], abs=1e-3) and not contents(tmp_path)
 
 

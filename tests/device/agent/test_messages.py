@@ -50,7 +50,7 @@ def test_the_ways_to_write_a_row_agree(session):
     saved = [b"\xef\xbb\xbf" + line + b"\r\n", b"\n \r\n", b"\t" + line + b" \n"]
     unlabelled = [{"x": values, "label": label} for label in (None, "", np.nan)]
     first, *others = talk(session, *({"x": x} for x in forms), *saved, *unlabelled, line)
-    assert others == [first] * 9 and session.learner.updates == 0
+    assert others == [first] * 9 and session.stream.learner.updates == 0
 
 
 @pytest.mark.parametrize(
@@ -173,7 +173,7 @@ def test_streamed_windows_equal_those_of_training(raw):
     bundle, runs = raw
     session = session_for(bundle)
     replies = talk(session, *sample_messages(simulate("gravel", 30, seed=1)))
-    batch = read_logs(runs, session.signals.stream.spec).X.loc["r1"]
+    batch = read_logs(runs, session.stream.signals.stream.spec).X.loc["r1"]
     assert [reply["t"] for reply in replies] == batch.index.tolist()
     assert [reply["log_prob"] for reply in replies] == Runtime.load(bundle).score_samples(batch).tolist()
 
@@ -261,7 +261,7 @@ def test_damaged_messages_get_a_refusal_or_a_sound_answer(bundle, raw, kind):
     outcomes = set()
     for index in range(2000):
         message = rng.choice(others) if rng.random() < 0.2 else data[index % len(data)]
-        before = session.learner.updates
+        before = session.stream.learner.updates
         replies = talk(
             session, damaged(rng, message) if rng.random() < (0.7 if kind == "rows" else 0.1) else message
         )
@@ -269,7 +269,7 @@ def test_damaged_messages_get_a_refusal_or_a_sound_answer(bundle, raw, kind):
         for reply in replies:
             outcomes |= reply.keys() & {"error", "proba", "learned"}
             if "error" in reply:
-                assert session.learner.updates == before and "Out of range" not in reply["error"]
+                assert session.stream.learner.updates == before and "Out of range" not in reply["error"]
             elif "proba" in reply:
                 assert sum(reply["proba"].values()) == pytest.approx(1, abs=1e-4)
     assert outcomes == {"error", "proba", "learned"}

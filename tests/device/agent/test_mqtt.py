@@ -91,8 +91,8 @@ def test_topics_of_one_number_become_windows(tmp_path_factory, broker, peer):
         window = peer.reply()
     assert window["missing"] == ["ax", "az"] and abs(window["t"] - time.time()) < 60
     assert (
-        session._history.find(window["id"]).row[
-            0, session.signals.stream.spec.features.index("current_level")
+        session.stream.history.find(window["id"]).row[
+            0, session.stream.signals.stream.spec.features.index("current_level")
         ]
         == 2.5
     )

@@ -64,7 +64,7 @@ def test_the_threshold_follows_rougher_ground_and_is_saved(calibrated, tmp_path)
     session, rough = session_for(calibrated, state=tmp_path), stream(500, times=4, seed=2)
     assert share_novel(talk(session, *rough)) < 0.05
     talk(session, {"op": "reset"})
-    assert share_novel(talk(session, *rough)) > 0.9 and session.learner.notes["novelty_allowance"] == 0
+    assert share_novel(talk(session, *rough)) > 0.9 and session.stream.learner.notes["novelty_allowance"] == 0
 
 
 def test_a_parked_robot_does_not_make_other_rows_novel(calibrated):

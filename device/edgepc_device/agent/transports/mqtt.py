@@ -20,8 +20,9 @@ from paho.mqtt.reasoncodes import ReasonCode
 from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from edgepc_device.agent.config import MqttConfig
-from edgepc_device.agent.messages import LONGEST_MESSAGE, LONGEST_WORD, Message, encode, parse, word
+from edgepc_device.agent.messages import LONGEST_MESSAGE, Message, encode, parse
 from edgepc_device.agent.session import Session
+from edgepc_device.frontends.values import LONGEST_WORD, word
 
 log = logging.getLogger(__name__)
 
@@ -124,7 +125,7 @@ class Mqtt:
         except ValueError as error:
             reply = self._session.refuse(error) | {"topic": delivery.topic[:LONGEST_WORD]}
             with suppress(ValueError):  # There is no line number to tell the sender by.
-                if (row_id := word(message, "id")) is not None:
+                if (row_id := word(message.get("id"), '"id"')) is not None:
                     reply["id"] = row_id
         if reply is not None:
             sent = self._client.publish(self._config.topic("out"), encode(reply), qos=1)
@@ -143,10 +144,10 @@ class Mqtt:
 
     def _handle_once(self, message: Message, delivery: Delivery) -> Message | None:
         """Handle a message, but learn nothing from a label that has been learned already."""
-        teaches = "label" in message or ("x" in message and not self._session.learner.classes)
+        teaches = "label" in message or ("x" in message and not self._session.stream.learner.classes)
         if not teaches or "op" in message:
             return self._session.handle(message, delivery.arrival)
-        notes = self._session.learner.notes  # saved together with the updates
+        notes = self._session.stream.learner.notes  # saved together with the updates
         recent, retained = notes.setdefault("recent_labels", {}), notes.setdefault("retained_labels", {})
         digest = hashlib.blake2b(delivery.payload, digest_size=8).hexdigest()
         # Equal rows with no id or time may be a parked robot's. The history knows of repeated late labels.
@@ -156,9 +157,9 @@ class Mqtt:
             if "x" not in message:
                 return {"learned": 0, "duplicate": True}
             return (self._session.handle(message, repeat=True) or {}) | {"duplicate": True}
-        before = self._session.learner.updates
+        before = self._session.stream.learner.updates
         reply = self._session.handle(message, delivery.arrival)
-        if self._session.learner.updates > before:
+        if self._session.stream.learner.updates > before:
             seen = retained if delivery.retained else recent
             seen[digest] = 1
             if len(seen) > REMEMBERED:

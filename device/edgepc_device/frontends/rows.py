@@ -1,0 +1,76 @@
+"""One row as a user gives it, by name or in order, on its way to the kernels."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from edgepc_device.frontends.values import show
+from edgepc_device.model.circuit import Family, Floats
+from edgepc_device.model.schema import Schema
+from edgepc_device.model.vocabulary import is_missing
+
+log = logging.getLogger(__name__)
+
+
+class RowReader:
+    def __init__(self, schema: Schema, ignored: Iterable[str]) -> None:
+        """`ignored` names the columns that training left out. A row may still carry them."""
+        self._schema = schema
+        self._ignored = {_folded(name) for name in ignored if schema.names.find(name) is None}
+        # The categorical features that have had no unknown value yet, each with its valid indices.
+        self._unreported = {
+            index: frozenset(range(feature.size))
+            for index, feature in enumerate(schema.features)
+            if feature.family == Family.CATEGORY
+        }
+
+    def read(self, x: Any) -> Floats:
+        """The row as a (1, features) matrix of its own."""
+        if isinstance(x, list | tuple | np.ndarray):
+            row = self._read_in_order(x)
+        elif isinstance(x, dict | Mapping):
+            if self._ignored and list(x) != list(self._schema.names.words):
+                x = {name: value for name, value in x.items() if _folded(name) not in self._ignored}
+            row = self._schema.encode_named(x)
+        else:
+            raise ValueError(f'"x" must be an object of features by name, or a list of them, not {show(x)}')
+        if self._unreported:
+            self._report_unknown_categories(x, row)
+        return row
+
+    def _read_in_order(self, x: Any) -> Floats:
+        is_array = isinstance(x, np.ndarray)
+        if is_array and x.ndim != 1:
+            raise ValueError(f'"x" must be one row, not an array of shape {x.shape}')
+        if len(x) != len(self._schema):
+            raise ValueError(f'"x" has {len(x)} values, but the model has {len(self._schema)} features')
+        # An array is copied, since the history keeps the row and the caller may fill the array again.
+        return self._schema.encode(x[None].copy() if is_array else [x])
+
+    def _report_unknown_categories(self, x: Any, row: Floats) -> None:
+        """Log each feature's first unknown value. `row` is `x`, encoded."""
+        doubtful = [index for index, known in self._unreported.items() if row.item(index) not in known]
+        if not doubtful:
+            return
+        if isinstance(x, Mapping):
+            given = {self._schema.names.find(name): value for name, value in x.items()}
+        else:
+            given = dict(enumerate(x))
+        for index in doubtful:
+            value = given.get(index)
+            if not is_missing(value) and str(value).strip():
+                del self._unreported[index]
+                log.warning(
+                    "feature %r: training never saw %s. Unknown values count as missing, "
+                    "and only a feature's first is logged.",
+                    self._schema.features[index].name,
+                    show(value),
+                )
+
+
+def _folded(name: object) -> str:
+    return str(name).strip().casefold()

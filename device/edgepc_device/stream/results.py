@@ -1,0 +1,132 @@
+"""What a `Stream` returns. Each field is also in the agent's reply."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from edgepc_device.model.vocabulary import Word
+
+
+@dataclass(slots=True)
+class NewClass:
+    """A class that a label has just started.
+
+    Attributes
+    ----------
+    label : str or int
+        Its name.
+    similar : str, int or None
+        A known class that is spelt nearly alike, in case the label was mistyped.
+    """
+
+    label: Word
+    similar: Word | None
+
+
+@dataclass(slots=True)
+class Prediction:
+    """The answer for one row, or for one window of raw samples.
+
+    Attributes
+    ----------
+    label : str, int or None
+        The most probable class. None from a density model.
+    proba : dict
+        The probability of each class. Empty from a density model.
+    log_prob : float
+        log p(x), in the units of the input.
+    novel : bool
+        Whether the row is unlike what the model knows.
+    id : str, number or None
+        The row's id, or the one made for a window. A late label can refer to it.
+    t : float or None
+        The time that came with the row, or the end of the window.
+    surprising : list of str or None
+        With `explain`: the features that make the row novel.
+    frozen : bool
+        Whether the row would have been learned, if learning had not been frozen.
+    drift : str or None
+        "started" or "ended", if drift did so with this row.
+    missing : list of str
+        The signals that gave too few samples in this window.
+    new_class : NewClass or None
+        The class that the row's label started.
+    """
+
+    label: Word | None
+    proba: dict[Word, float]
+    log_prob: float
+    novel: bool
+    id: Word | None = None
+    t: float | None = None
+    surprising: list[str] | None = None
+    frozen: bool = False
+    drift: str | None = None
+    missing: list[str] = field(default_factory=list)
+    new_class: NewClass | None = None
+
+
+@dataclass(slots=True)
+class Taught:
+    """What a late label did.
+
+    Attributes
+    ----------
+    learned : int
+        The number of rows that were learned.
+    start, end : float or None
+        With `stretch`: the time that the label was taken to cover.
+    expired : bool
+        Whether the start of the range had already left the history.
+    frozen : bool
+        Whether nothing was learned because learning is frozen.
+    new_class : NewClass or None
+        The class that the label started.
+    """
+
+    learned: int
+    start: float | None = None
+    end: float | None = None
+    expired: bool = False
+    frozen: bool = False
+    new_class: NewClass | None = None
+
+
+@dataclass(slots=True)
+class Undone:
+    """The teaching that `undo` took back.
+
+    Attributes
+    ----------
+    label : str, int or None
+        What the rows had been taught as. None if they had been learned without a label.
+    rows : int
+        How many rows it had taught.
+    start, end : float
+        The time of those rows.
+    """
+
+    label: Word | None
+    rows: int
+    start: float
+    end: float
+
+
+@dataclass(slots=True)
+class Question:
+    """A moment whose label would teach the device much.
+
+    Attributes
+    ----------
+    id : str or number
+        The row to answer for, with `stream.label(answer, id=question.id, stretch=True)`.
+    start, end : float
+        The time around that row which looks like the same ground.
+    guess : str or int
+        The class that the device takes it for.
+    """
+
+    id: Word
+    start: float
+    end: float
+    guess: Word

@@ -1,0 +1,351 @@
+"""`Stream`: rows or raw samples in time, and all that a robot does with them."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from edgepc_device.frontends.rows import RowReader
+from edgepc_device.frontends.signals import Signals
+from edgepc_device.frontends.values import number, word
+from edgepc_device.model.circuit import Floats
+from edgepc_device.model.vocabulary import Word
+from edgepc_device.storage.learner import StoredLearner, open_learner
+from edgepc_device.stream.history import Entry, History
+from edgepc_device.stream.novelty import Drift, Novelty
+from edgepc_device.stream.results import Prediction, Taught, Undone
+from edgepc_device.stream.saving import Saver
+from edgepc_device.stream.settings import StreamSettings
+from edgepc_device.stream.teacher import Teacher
+
+log = logging.getLogger(__name__)
+
+
+class Stream:
+    """Predicts rows or raw samples as they come, remembers the recent ones, and learns from late labels.
+
+    It does what `edgepc-agent` does, inside your own program. Make one with `load`, use it from one thread,
+    and `close` it at the end. A call that raises `ValueError` has changed nothing.
+
+    Examples
+    --------
+    >>> with Stream.load("mower", state="state", smooth=True) as stream:
+    ...     prediction = stream.row({"ax": 0.4, "az": 9.7}, t=12.0)
+    ...     stream.label("gravel", last=20)
+    """
+
+    def __init__(self, learner: StoredLearner, settings: StreamSettings) -> None:
+        model = learner.rule.bundle
+        notes = model.notes
+        self.learner = learner
+        self.saver = Saver(learner, settings.save_every)
+        self.history = History(settings.history, len(model.schema))
+        self.signals = Signals(notes.windows) if notes.windows else None
+        self.arrival: Callable[[], float] = _now  # the time of a row that has none. A queue may know better
+        self._is_density = not model.classes
+        self._reader = RowReader(model.schema, notes.source.ignored)
+        self._novelty = Novelty(notes.novelty, settings.false_alarms) if notes.novelty else None
+        self._drift = Drift()
+        self._teacher = Teacher(learner, self.history, self.saver, self._novelty)
+        self._latest_time: float | None = None  # None while times are those of arrival
+        self._rows = 0
+        if self._novelty is None:
+            log.warning("the bundle has no novelty threshold, so no row will be called novel")
+
+    @classmethod
+    def load(
+        cls,
+        bundle: str | Path,
+        state: str | Path | None = None,
+        rule: str | None = None,
+        *,
+        smooth: bool = StreamSettings.smooth,
+        watch: bool = StreamSettings.watch,
+        history: int = StreamSettings.history,
+        save_every: float = StreamSettings.save_every,
+        false_alarms: float = StreamSettings.false_alarms,
+        half_life: float | None = None,
+        budget: int | None = None,
+    ) -> Stream:
+        """Open a bundle, with what was learned so far.
+
+        Parameters
+        ----------
+        bundle : path
+            The folder that `edgepc train` wrote.
+        state : path, optional
+            The folder that keeps what is learned. It need not exist yet, and is locked until `close`.
+        rule : str, optional
+            How to learn, as in `Runtime.load`.
+        smooth : bool
+            Filter the class over time.
+        watch : bool
+            Raise alarms, and say whether each answer is sure.
+        history : int
+            How many rows a late label, a question or an undo can reach.
+        save_every : float
+            Seconds between saves in the background. Nothing is written unless something was learned.
+        false_alarms : float
+            The share of familiar rows that are called novel.
+        half_life, budget : optional
+            As in `Runtime.load`.
+        """
+        settings = StreamSettings(
+            smooth=smooth, watch=watch, history=history, save_every=save_every, false_alarms=false_alarms
+        )
+        learner = open_learner(bundle, state, rule, lock=True, half_life=half_life, budget=budget)
+        try:
+            return cls(learner, settings)
+        except BaseException:
+            if learner.folder:
+                learner.folder.unlock()
+            raise
+
+    @property
+    def classes(self) -> list[Word]:
+        """The labels. Those learned on the device come last."""
+        return list(self.learner.classes.words)
+
+    def row(
+        self,
+        x: Any,
+        *,
+        id: Word | None = None,
+        t: float | None = None,
+        label: Word | None = None,
+        explain: bool = False,
+    ) -> Prediction:
+        """Predict the next row, and then learn it if it has a label. A density model learns every row.
+
+        Parameters
+        ----------
+        x : dict, list or array
+            The features, by name or in the bundle's order. None, NaN and an absent name are missing.
+        id : str or number, optional
+            What a late label can call this row.
+        t : float, optional
+            Its time in seconds. By default, now.
+        label : str or int, optional
+            Its class. One that is not known yet starts a new class.
+        explain : bool
+            Name the features that make the row novel.
+        """
+        row_id = word(id, '"id"')
+        label = self._checked_label(label)
+        stamp = None if t is None else number(t, '"t"')
+        moment = self.arrival() if stamp is None else stamp
+        entry = Entry(self._reader.read(x), row_id, moment, moment)
+        prediction = self._take(entry, label, explain)
+        prediction.t = self._latest_time = stamp
+        return prediction
+
+    def sample(self, signals: Mapping[str, Any], t: float | None = None) -> Prediction | None:
+        """Take raw samples, for a bundle that was trained from logs.
+
+        Parameters
+        ----------
+        signals : dict
+            The values of any of the signals, by name.
+        t : float, optional
+            Their time in seconds. By default, now.
+
+        Returns
+        -------
+        The prediction for the window that these samples close, or None if they close none.
+        """
+        if self.signals is None:
+            raise ValueError('this bundle takes rows as "x". For raw signals, train with --logs.')
+        stamp = None if t is None else number(t, '"t"')
+        window = self.signals.push(self.arrival() if stamp is None else stamp, signals)
+        self._latest_time = stamp
+        if window is None:
+            return None
+        row = self.learner.schema.encode([window.row])
+        prediction = self._take(Entry(row, f"w{window.end:.3f}", window.start, window.end), None, False)
+        prediction.t = round(window.end, 6)
+        prediction.missing = window.missing
+        return prediction
+
+    def peek(self, x: Any, *, explain: bool = False) -> Prediction:
+        """Predict a row on its own. It is neither learned nor remembered.
+
+        Parameters
+        ----------
+        x, explain
+            As in `row`.
+        """
+        prediction, _ = self._predict(self._reader.read(x), explain)
+        return prediction
+
+    def label(
+        self,
+        label: Word,
+        *,
+        id: Word | None = None,
+        start: float | None = None,
+        end: float | None = None,
+        last: float | None = None,
+        stretch: bool = False,
+        correct: bool = False,
+    ) -> Taught:
+        """Teach the class of rows in the history. Name them by `id`, by `start` and `end`, or by `last`.
+
+        Parameters
+        ----------
+        label : str or int
+            Their class. One that is not known yet starts a new class.
+        id : str or number, optional
+            The newest row with this id.
+        start, end : float, optional
+            The rows that lie wholly within this time.
+        last : float, optional
+            The rows of the last so many seconds.
+        stretch : bool
+            With `id`: also the rows around it that look like the same ground.
+        correct : bool
+            Replace the label of rows that already have another.
+        """
+        known = self._checked_label(label)
+        if known is None:
+            raise ValueError('"label" is empty')
+        row_id = word(id, '"id"')
+        if row_id is not None and start is end is last is None:
+            return self._label_row(self.history.find(row_id), known, stretch, correct)
+        if stretch:
+            raise ValueError('"stretch" goes with the "id" of one row')
+        entries, expired = self.history.between(*self._time_range(row_id, start, end, last))
+        taught = self._teacher.learn_late(entries, known, correct=correct)
+        taught.expired = expired
+        return taught
+
+    def undo(self) -> Undone | None:
+        """Take back the latest teaching. None if there is none since the start or the last reset."""
+        return self._teacher.undo()
+
+    def explain(self, id: Word) -> list[str]:
+        """The features that make a row novel to the present model, the most surprising first.
+
+        Parameters
+        ----------
+        id : str or number
+            A row in the history.
+        """
+        return self._surprising(self.history.find(id).row)
+
+    def freeze(self) -> None:
+        """Stop learning, also after a restart. Predictions go on."""
+        self._teacher.freeze(True)
+
+    def resume(self) -> None:
+        """Start learning again."""
+        self._teacher.freeze(False)
+
+    def reset(self, label: Word | None = None) -> None:
+        """Forget what was learned on the device.
+
+        Parameters
+        ----------
+        label : str or int, optional
+            Forget only this class. Its rows in the history can be labelled again.
+        """
+        self._teacher.reset(self._checked_label(label))
+
+    def status(self) -> dict[str, Any]:
+        """How much was learned and saved, how well it predicts, and whether it is frozen or drifting."""
+        status = self.learner.status() | self.saver.status()
+        status["frozen"] = self._teacher.frozen
+        status["drifting"] = self._drift.drifting
+        status["history"] = len(self.history.entries)
+        if self.signals:
+            status["breaks"] = self.signals.stream.breaks
+        status["rows"] = self._rows
+        return status
+
+    def save(self) -> None:
+        """Write the state now. It is durable when this returns."""
+        self.saver.save()
+
+    def close(self) -> None:
+        """Save what is left, and unlock the state folder. Raises `OSError` if it cannot be saved."""
+        try:
+            if not self.saver.finish():
+                raise OSError(self.saver.status()["save_error"])
+        finally:
+            if self.learner.folder:
+                self.learner.folder.unlock()
+
+    def __enter__(self) -> Stream:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _take(self, entry: Entry, label: Word | None, explain: bool) -> Prediction:
+        """The way of every row and window: predict it, learn it if it is to be learned, and remember it."""
+        self.saver.tick()  # Before the row, so that a save never falls between a message and its notes.
+        prediction, unusual = self._predict(entry.row, explain)
+        prediction.id = entry.id
+        if label is not None or self._is_density:
+            if self._teacher.frozen:
+                prediction.frozen = True
+            else:
+                prediction.new_class = self._teacher.learn_row(entry, label, prediction.novel)
+        self.history.add(entry)
+        self._rows += 1
+        prediction.drift = self._drift.observe(unusual)
+        if prediction.drift:
+            log.warning("drift %s", prediction.drift)
+        return prediction
+
+    def _predict(self, row: Floats, explain: bool) -> tuple[Prediction, bool]:
+        """The prediction, and whether the row is unusual, which is what drift counts."""
+        *proba, log_prob = self.learner.rule.engine.assess_row(row)
+        novel, unusual = self._novelty.judge(row, log_prob) if self._novelty else (False, False)
+        if self._is_density:
+            prediction = Prediction(None, {}, log_prob, novel)
+        else:
+            classes = self.learner.classes.words
+            best = classes[proba.index(max(proba))]
+            prediction = Prediction(best, dict(zip(classes, proba, strict=True)), log_prob, novel)
+        if explain:
+            prediction.surprising = self._surprising(row)
+        return prediction, unusual
+
+    def _surprising(self, row: Floats) -> list[str]:
+        found = self._novelty.explain(row, self.learner.rule.engine.log_prob) if self._novelty else []
+        return [self.learner.schema.features[index].name for index in found]
+
+    def _checked_label(self, label: object) -> Word | None:
+        checked = word(label, '"label"')
+        if checked is not None and self._is_density:
+            raise ValueError("this bundle is a density model, which takes no labels")
+        return checked
+
+    def _label_row(self, entry: Entry, label: Word, stretch: bool, correct: bool) -> Taught:
+        if not correct and self._teacher.contradicts(entry, label):
+            raise ValueError(
+                f'row {entry.id!r} has already been learned as {entry.label!r}: to change that, add "correct"'
+            )
+        return self._teacher.learn_late([entry], label, correct=correct)
+
+    def _time_range(
+        self, row_id: Word | None, start: float | None, end: float | None, last: float | None
+    ) -> tuple[float, float]:
+        if last is not None and row_id is start is end is None:
+            end = self.arrival() if self._latest_time is None else self._latest_time
+            start = end - number(last, '"last"')
+        elif start is not None and end is not None and row_id is last is None:
+            start = number(start, '"from"')
+            end = number(end, '"to"')
+        else:
+            raise ValueError('a late label needs one of: "id"; "from" and "to"; "last", in seconds')
+        if start > end:
+            raise ValueError(f"the range from {start} to {end} ends before it starts")
+        return start, end
+
+
+def _now() -> float:
+    return time.time()
