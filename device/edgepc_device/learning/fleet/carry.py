@@ -14,7 +14,7 @@ from edgepc_device.learning.learner import Learner
 from edgepc_device.learning.rules.flow import NEW_CLASS_ROWS
 from edgepc_device.learning.state import State
 from edgepc_device.model.carried import carried_branches, renumbered, reordered
-from edgepc_device.model.circuit import Circuit, Floats, Ints, Kind
+from edgepc_device.model.circuit import Circuit, Floats, Ints
 from edgepc_device.model.model import MAX_CLASSES, Branch, Model, Role
 from edgepc_device.model.surgery import scaled_down
 from edgepc_device.model.validation import require
@@ -197,7 +197,7 @@ class Move:
 
 def _without_negative_counts(circuit: Circuit) -> Circuit:
     """Subtracting rows that were added can leave a count just below 0."""
-    counts = np.repeat(circuit.kind > Kind.MULTIVARIATE, np.diff(circuit.stat_start))
+    counts = np.repeat(~circuit.is_real_leaf, np.diff(circuit.stat_start))
     np.maximum(circuit.stats, 0, out=circuit.stats, where=counts)
     np.maximum(circuit.sizes, 0, out=circuit.sizes)
     return circuit

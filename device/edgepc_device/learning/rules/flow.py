@@ -43,7 +43,7 @@ class Flow(Rule):
 
     def learn(self, rows: Floats, labels: Labels, worth: float) -> None:
         if self._half_life is None and (learned := self._learned + len(rows)) < self._pooling_due:
-            self.engine.learn(rows, labels)
+            self.engine.learn(rows, labels, worth)
             self._learned = learned
             return
         if len(rows) > 1:
@@ -51,7 +51,7 @@ class Flow(Rule):
         first = 0
         while first < len(rows):
             end = first + 1 if self._half_life else min(first + self._pooling_due - self._learned, len(rows))
-            self.engine.learn(rows[first:end], labels[first:end])
+            self.engine.learn(rows[first:end], labels[first:end], worth)
             self._learned += end - first
             if self._half_life:
                 self._age(labels[first], self._half_life)
