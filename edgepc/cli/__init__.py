@@ -8,14 +8,18 @@ from __future__ import annotations
 
 import argparse
 import io
-import logging
 import os
 import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 
+from edgepc.cli.notes import gathering_notes, say
+
 COMMANDS = ("train", "predict", "evaluate", "inspect", "export", "merge")
+
+_KILLED_BY_SIGNAL = 128  # A shell adds the signal's number to this, for the exit code.
+_SIGPIPE = 13  # Windows lacks `signal.SIGPIPE`.
 
 _EXAMPLE = """\
 example:
@@ -31,26 +35,31 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    notices = logging.StreamHandler()
-    notices.setFormatter(logging.Formatter("note: %(message)s"))
-    notices.setLevel(logging.WARNING if is_first_rank() else logging.CRITICAL)
-    logging.root.addHandler(notices)
     try:
-        arguments.run(arguments)
-        sys.stdout.flush()
-    except BrokenPipeError:
-        # The reader has what it wanted. Python flushes again at exit, which must not fail too.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 128 + 13  # as if by SIGPIPE, which Windows lacks
+        with gathering_notes(silent=not is_first_rank()):
+            arguments.run(arguments)
+        if sys.stdout:  # None if the command was started with it closed
+            sys.stdout.flush()
+    except BrokenPipeError:  # The reader has what it wanted.
+        _finish_output()
+        return _KILLED_BY_SIGNAL + _SIGPIPE
     except KeyboardInterrupt:
-        print(f"edgepc {arguments.command}: interrupted", file=sys.stderr)
-        return 128 + signal.SIGINT
+        say(f"edgepc {arguments.command}: interrupted")
+        return _KILLED_BY_SIGNAL + signal.SIGINT
     except (ValueError, OSError, MemoryError) as error:
-        print(f"edgepc {arguments.command}: error: {_cause(error)}", file=sys.stderr)
+        say(f"edgepc {arguments.command}: error: {_cause(error)}")
+        _finish_output()
         return 1
-    finally:
-        logging.root.removeHandler(notices)
     return 0
+
+
+def _finish_output() -> None:
+    """Write what stdout still holds, or else drop it. Python flushes again at exit, which must not fail."""
+    try:
+        if sys.stdout:
+            sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def is_first_rank() -> bool:

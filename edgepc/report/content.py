@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+
+_LONGEST_WORD = 60  # characters
 
 
 @dataclass(frozen=True)
@@ -48,24 +51,33 @@ class Report:
     sections: Sequence[Section]
 
 
-def printable(word: object, limit: int = 60) -> str:
+def printable(word: object, limit: int = _LONGEST_WORD) -> str:
     """A user's word on one short line, with no code that a terminal or an SVG parser would act on."""
     text = str(word)
-    text = text if len(text) <= limit else text[: limit - 1] + "…"
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    if len(text) > limit:
+        text = text[: limit - 1] + "…"
+    return "".join(map(_printable_character, text))
+
+
+def _printable_character(character: str) -> str:
+    return character if character.isprintable() else ascii(character).strip("'")
 
 
 def percent(share: float) -> str:
-    return f"{share:.1%}" if share == share else "-"
+    return "-" if math.isnan(share) else f"{share:.1%}"
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith(('s', 'ch')) else 's'}"
+    if count == 1:
+        return f"1 {noun}"
+    ending = "es" if noun.endswith(("s", "ch")) else "s"
+    return f"{count:,} {noun}{ending}"
 
 
-def listed(words: Sequence[object], limit: int = 40) -> str:
-    rest = f" and {len(words) - limit:,} more" if len(words) > limit else ""
-    return ", ".join(map(printable, words[:limit])) + rest
+def listed(words: Sequence[object], limit: int = 40, longest: int = _LONGEST_WORD) -> str:
+    """At most `limit` words, each of at most `longest` characters, and how many more there are."""
+    shown = ", ".join(printable(word, longest) for word in words[:limit])
+    return shown if len(words) <= limit else f"{shown} and {len(words) - limit:,} more"
 
 
 def byte_size(size: int) -> str:
