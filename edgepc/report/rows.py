@@ -1,0 +1,83 @@
+"""The rows that a command reads, with what is known of where each came from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from edgepc.data.tables import place_of
+from edgepc.progress import progress
+from edgepc_device.model.circuit import Floats, Ints
+from edgepc_device.model.schema import Schema
+
+_BATCH_ROWS = 10_000
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The rows of tables, or the windows of raw logs. Each field has one entry for each row."""
+
+    features: pd.DataFrame  # indexed by file and line, or by run and time
+    labels: pd.Series[Any] | None = None  # categorical, with the same index
+    times: Floats | None = None  # in seconds, if the rows are a sequence
+    groups: Ints | None = None  # rows that are alike by their origin, such as the runs of one person
+    kept: pd.DataFrame = field(default_factory=pd.DataFrame)  # the columns that `predict` copies
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    @property
+    def noun(self) -> str:
+        return "window" if self.features.index.names[0] == "run" else "row"
+
+    @property
+    def run_noun(self) -> str:
+        """Each file of a table counts as a run."""
+        return "run" if self.noun == "window" else "file"
+
+    @cached_property
+    def run_of_row(self) -> Ints:
+        """Each row's index in `run_names`."""
+        return np.asarray(pd.factorize(self.features.index.get_level_values(0))[0])
+
+    @cached_property
+    def run_names(self) -> list[str]:
+        return [str(name) for name in self.features.index.get_level_values(0).unique()]
+
+    def runs(self) -> list[Ints]:
+        """The rows of each run, in the order of `run_names`."""
+        ends = np.cumsum(np.bincount(self.run_of_row))
+        return np.split(np.argsort(self.run_of_row, kind="stable"), ends[:-1])
+
+    def place(self, row: int) -> str:
+        return place_of(self.features, row)
+
+    def subset(self, chosen: NDArray[Any]) -> Rows:
+        """The rows that a mask or some indices choose."""
+        return Rows(
+            self.features.iloc[chosen],
+            None if self.labels is None else self.labels.iloc[chosen],
+            None if self.times is None else self.times[chosen],
+            None if self.groups is None else self.groups[chosen],
+            self.kept if self.kept.empty else self.kept.iloc[chosen],
+        )
+
+    def sample(self, most: int) -> Rows:
+        if len(self) <= most:
+            return self
+        return self.subset(np.random.default_rng(0).choice(len(self), most, replace=False))
+
+    def batches(self, description: str) -> Iterator[pd.DataFrame]:
+        """The features, a part at a time, with a progress bar."""
+        for start in progress(range(0, len(self), _BATCH_ROWS), description):
+            yield self.features.iloc[start : start + _BATCH_ROWS]
+
+    def matrix(self, schema: Schema) -> NDArray[Any]:
+        """The features in the form that a runtime takes fastest, for giving it one row at a time."""
+        return schema.encode(self.features) if schema.takes_indices else self.features.to_numpy(object)
