@@ -6,17 +6,17 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from edgepc.cli.columns import split_names
+
 if TYPE_CHECKING:
+    from argparse import _ArgumentGroup
+
     from edgepc.data.tables import Dialect
-
-
-def comma_separated(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]
 
 
 def columns_option(text: str) -> dict[str, Any]:
     """For a flag that takes A,B,C, and may be given again."""
-    return {"type": comma_separated, "action": "extend", "default": [], "metavar": "A,B", "help": text}
+    return {"type": split_names, "action": "extend", "default": [], "metavar": "A,B", "help": text}
 
 
 def add_model(parser: ArgumentParser, state_required: bool = False) -> None:
@@ -41,6 +41,26 @@ def add_data(parser: ArgumentParser) -> None:
     )
 
 
+def add_labels(parser: ArgumentParser) -> None:
+    either = parser.add_mutually_exclusive_group()
+    either.add_argument(
+        "--label", metavar="COLUMN", help="the column that holds the classes; in a log also a topic"
+    )
+    either.add_argument(
+        "--label-from",
+        choices=["file", "folder"],
+        help="the class is the name of each file, or of its folder",
+    )
+
+
+def check_data_flags(arguments: Namespace) -> None:
+    """Refuse flags for tables beside --logs, and columns that are given two roles."""
+    if arguments.logs and arguments.time:
+        raise ValueError("--time is for tables. The time of a raw log is found by its name.")
+    if arguments.time and arguments.time.casefold() == (arguments.label or "").casefold():
+        raise ValueError(f"--time and --label both name {arguments.time!r}: give each its own column")
+
+
 def add_output(parser: ArgumentParser) -> None:
     parser.add_argument(
         "-o",
@@ -63,8 +83,10 @@ def _page(text: str) -> Path:
     return path
 
 
-def add_table_options(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group("reading tables").add_argument
+def add_table_options(parser: ArgumentParser) -> _ArgumentGroup:
+    group = parser.add_argument_group("reading tables")
+    add = group.add_argument
+    add("--time", metavar="COLUMN", help="the rows are a sequence, and this is their time: seconds or dates")
     add("--ignore", **columns_option("columns to leave out, such as a time or an id"))
     add("--encoding", default="utf-8-sig", metavar="NAME", help="such as cp1252 or utf-16 (default: UTF-8)")
     add("--decimal", default=".", choices=[".", ","], metavar="SIGN", help="the decimal sign, . or ,")
@@ -72,6 +94,7 @@ def add_table_options(parser: ArgumentParser) -> None:
     add("--skip-lines", default="", metavar="LINES", help="lines of each file to leave out, as in 1-3,5,last")
     add("--no-header", action="store_true", help="there is no header: call the columns x0, x1 and so on")
     add("--names", **columns_option("there is no header: call the columns this"))
+    return group
 
 
 def dialect(arguments: Namespace) -> Dialect:
