@@ -50,8 +50,10 @@ class Reading(Enum):
 class Column:
     """One column of the table that is being read."""
 
-    def __init__(self, name: str, reading: Reading) -> None:
-        self.name, self.reading = name, reading
+    def __init__(self, name: str, reading: Reading, infinite: bool = False) -> None:
+        self.name = name
+        self.reading = reading
+        self._infinite = infinite  # whether inf is a value
         self._inferred = reading == Reading.UNDECIDED
         # An `array` grows in place, so the table is never held twice.
         self._numbers, self._codes = array("d"), array("i")
@@ -134,7 +136,10 @@ class Column:
         return self._words.setdefault(word, len(self._words)) if word else -1
 
     def _add_numbers(self, numbers: Floats, place: Callable[[int], str]) -> None:
-        if (bad := np.abs(numbers) > LARGEST_VALUE).any():
+        bad = np.abs(numbers) > LARGEST_VALUE
+        if self._infinite:
+            bad &= np.isfinite(numbers)
+        if bad.any():
             row = int(bad.argmax())
             raise TableError(
                 f"{place(row)}, column {self.name!r}: {numbers[row]:g} is not a finite number within "

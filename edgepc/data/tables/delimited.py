@@ -33,6 +33,16 @@ Record = tuple[int, list[str]]  # its first line, and its cells
 
 
 def read_delimited(path: Path, dialect: Dialect) -> Batches:
+    file, names, records = _open(path, dialect)
+    yield from file.batches(names, records)
+
+
+def delimited_names(path: Path, dialect: Dialect) -> list[str]:
+    _, names, _ = _open(path, dialect)
+    return names
+
+
+def _open(path: Path, dialect: Dialect) -> tuple[_File, list[str], Iterator[Record]]:
     lines = numbered_lines(path, dialect)
     head = list(islice(lines, _HEAD_LINES))
     file = _File(path, head, dialect.decimal)
@@ -45,7 +55,7 @@ def read_delimited(path: Path, dialect: Dialect) -> Batches:
     else:
         names = file.header(*top)
     check_size(path, 0, len(names))
-    yield from file.batches(names, records)
+    return file, names, records
 
 
 class _File:

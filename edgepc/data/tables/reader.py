@@ -6,7 +6,8 @@ import logging
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
 from tokenize import TokenError
@@ -17,7 +18,7 @@ import pyarrow as pa
 
 from edgepc.data.tables.binary import npz_keys, read_npz, read_parquet
 from edgepc.data.tables.cells import Column, Reading
-from edgepc.data.tables.delimited import read_delimited
+from edgepc.data.tables.delimited import delimited_names, read_delimited
 from edgepc.data.tables.dialect import Dialect
 from edgepc.data.tables.json_lines import read_json_lines
 from edgepc.data.tables.source import (
@@ -36,6 +37,7 @@ from edgepc_device.model.vocabulary import suggestion, tidy
 _log = logging.getLogger(__name__)
 
 _JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+_TYPED_SUFFIXES = (*_JSON_SUFFIXES, *PARQUET_SUFFIXES, NPZ_SUFFIX)
 _OTHER_SUFFIXES = (
     ".xlsx",
     ".xls",
@@ -68,6 +70,7 @@ def read_table(
     schema: Schema | None = None,
     label: str | None = None,
     dialect: Dialect = _PLAIN,
+    infinite: bool = False,
 ) -> pd.DataFrame:
     """Files as one data frame of float64 and categorical columns, indexed by file and line.
 
@@ -76,15 +79,37 @@ def read_table(
     features, read as that model needs them, and `text`; an ignored feature is missing in every row.
     Without one, the frame holds every other column too. If a file lacks the column of `text` that
     `label` names, its column "label" stands in, since the agent's messages call it that.
+    `inf` is refused, unless `infinite` is set.
     """
     paths = [Path(file) for file in ([files] if isinstance(files, str | PathLike) else files)]
-    table = _Table(text, ignore, schema, label)
+    table = _Table(text, ignore, schema, label, infinite)
     for path in paths:
         table.read(path, dialect)
     frame = table.frame()
     if schema:
         frame = frame.reindex(columns=list(dict.fromkeys([*schema.names.words, *text])))
     return frame
+
+
+def column_names(path: Path, dialect: Dialect = _PLAIN) -> list[str]:
+    """The names that `read_table` would give a file's columns. No cell is interpreted."""
+    names: Sequence[str] = []
+    with _as_table_error(path):
+        if path.suffix.lower() not in (*_TYPED_SUFFIXES, *_OTHER_SUFFIXES):
+            names = delimited_names(path, dialect)
+        elif batch := next(_Table((), (), None, None, False).batches(path, dialect), None):
+            names = batch.names
+    return [tidy(name) for name in names if tidy(name)]
+
+
+@contextmanager
+def _as_table_error(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except TableError:
+        raise
+    except _UNREADABLE as error:
+        raise TableError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}") from None
 
 
 def place_of(frame: pd.DataFrame, row: int) -> str:
@@ -96,8 +121,14 @@ def place_of(frame: pd.DataFrame, row: int) -> str:
 
 class _Table:
     def __init__(
-        self, text: Sequence[str], ignore: Sequence[str], schema: Schema | None, label: str | None
+        self,
+        text: Sequence[str],
+        ignore: Sequence[str],
+        schema: Schema | None,
+        label: str | None,
+        infinite: bool,
     ) -> None:
+        self.infinite = infinite
         self.text, self.ignore, self.schema, self.label = text, ignore, schema, label
         self.columns: dict[str, Column] = {}
         self.pieces: list[tuple[Path, Ints]] = []  # each batch's file and lines
@@ -106,20 +137,16 @@ class _Table:
 
     def read(self, path: Path, dialect: Dialect) -> None:
         suffix, before = path.suffix.lower(), self.rows
-        typed = suffix in (*_JSON_SUFFIXES, *PARQUET_SUFFIXES, NPZ_SUFFIX)
+        typed = suffix in _TYPED_SUFFIXES
         positions: dict[str, int] = {}
-        try:
-            for batch in self._batches(path, dialect):
+        with _as_table_error(path):
+            for batch in self.batches(path, dialect):
                 positions = positions or self._select(path, [tidy(name) for name in batch.names])
                 self._extend(path, batch, positions, _PLAIN if typed else dialect)
-        except TableError:
-            raise
-        except _UNREADABLE as error:
-            raise TableError(f"{path} cannot be read: {getattr(error, 'strerror', None) or error}") from None
         if self.rows == before:
             raise TableError(f"{path} has no rows")
 
-    def _batches(self, path: Path, dialect: Dialect) -> Batches:
+    def batches(self, path: Path, dialect: Dialect) -> Batches:
         suffix = path.suffix.lower()
         if suffix in _OTHER_SUFFIXES:
             raise TableError(
@@ -173,7 +200,7 @@ class _Table:
             raise TableError(f"{path} has no columns to read")
         for name in positions:
             reading = readings.get(name, Reading.TEXT if name in named else Reading.UNDECIDED)
-            self.columns.setdefault(name, Column(name, reading))
+            self.columns.setdefault(name, Column(name, reading, self.infinite))
         return positions
 
     def _text_column(self, path: Path, name: str, names: Collection[str]) -> str:
