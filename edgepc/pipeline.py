@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
 
@@ -15,6 +15,7 @@ from edgepc.training.calibration import calibrated
 from edgepc.training.features import describe, encode_labels
 from edgepc.training.fitting import Fit, HeldOut, TrainingSet
 from edgepc.training.settings import Settings
+from edgepc.training.smoothing import fit_smoothing
 from edgepc.training.splits import Unit, smallest_unit
 from edgepc_device.learning.kernels.reanchor import reanchored
 from edgepc_device.model.circuit import Floats
@@ -92,6 +93,8 @@ def train(
 
     fit = _fit_structure(data, settings)
     model = calibrated(data, classes, fit)
+    smoothing = fit_smoothing(data, fit.held_out.rows, fit.held_out.proba(model.temperature))
+    model = replace(model, notes=replace(model.notes, smoothing=smoothing))
     model.validate()
     if settings.reanchor:
         model = reanchored(model, data.rows, data.labels)

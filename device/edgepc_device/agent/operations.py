@@ -71,6 +71,12 @@ def _undo(stream: Stream, _message: Message) -> Message:
     return _updates(stream) | {"undone": replies.undone(undone) if undone else None}
 
 
+def _questions(stream: Stream, message: Message) -> Message:
+    count = message.get("count")
+    questions = stream.questions() if count is None else stream.questions(count)
+    return {"questions": [replies.question(question) for question in questions]}
+
+
 OPERATIONS = {
     "save": Operation(_save),
     "status": Operation(_status),
@@ -78,5 +84,6 @@ OPERATIONS = {
     "resume": Operation(_resume),
     "reset": Operation(_reset, ("label",)),
     "explain": Operation(_explain),
+    "questions": Operation(_questions, ("count",)),
     "undo": Operation(_undo),
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import deque
 from dataclasses import dataclass
@@ -12,6 +13,9 @@ from edgepc_device.model.vocabulary import Word, spelling
 
 MOST_BYTES = 32 << 20  # of the rows' values, so that a wide table gets a shorter history
 CLOCK_JUMP = 1.0  # a row this many seconds older than the one before it is on another clock
+# A gap is a pause of more than this many seconds, which is also this many times the usual step.
+SHORTEST_GAP = 1.0
+GAP_STEPS = 3.0
 
 
 @dataclass(slots=True, eq=False)
@@ -22,6 +26,9 @@ class Entry:
     end: float
     label: Word | None = None  # what it was learned as
     lesson: object = None  # the `Lesson` that it was learned in
+    follows: bool = False  # whether it came right after the row before it, with no gap in time
+    asked: bool = False  # whether a question has covered it
+    stretch: list[Entry] | None = None  # the rows of the question that named this one
 
 
 class History:
@@ -29,13 +36,31 @@ class History:
         self.capacity = max(1, min(rows, MOST_BYTES // (8 * features)))
         self.entries: deque[Entry] = deque()
         self._by_id: dict[str, Entry] = {}
+        self.added = 0  # rows since the start
+        self._step = self._step_before = math.inf  # in seconds, between the latest rows
         self._expired_at = -math.inf  # the start of the last row that left
 
+    def continues(self, start: float) -> bool:
+        """Whether a row that starts at this time would follow the latest one with no gap."""
+        if not self.entries:
+            return False
+        latest = self.entries[-1]
+        step = start - latest.start
+        if step <= SHORTEST_GAP:
+            return step >= -CLOCK_JUMP
+        usual = latest.end - latest.start or min(self._step, self._step_before)
+        return step <= GAP_STEPS * usual < math.inf
+
     def add(self, entry: Entry) -> None:
+        self.added += 1
+        if self.entries:
+            self._step_before = self._step
+            self._step = entry.start - self.entries[-1].start
         if len(self.entries) == self.capacity:
             old = self.entries.popleft()
             self._expired_at = old.start
-            if old.id is not None and self._by_id[spelling(old.id)] is old:
+            old.stretch = None
+            if old.id is not None and self._by_id.get(spelling(old.id)) is old:
                 del self._by_id[spelling(old.id)]
         self.entries.append(entry)
         if entry.id is not None:
@@ -47,6 +72,14 @@ class History:
         if entry is None:
             raise ValueError(f"row {row_id!r} has expired, or was never sent: {self._extent()}")
         return entry
+
+    def id_of(self, entry: Entry) -> Word:
+        """An id by which `find` gives this row. One is made if it has none, or a newer row has taken it."""
+        if entry.id is None or self._by_id.get(spelling(entry.id)) is not entry:
+            names = (f"q{number}" for number in itertools.count(self.added))
+            entry.id = next(name for name in names if name not in self._by_id)
+            self._by_id[entry.id] = entry
+        return entry.id
 
     def between(self, start: float, end: float) -> tuple[list[Entry], bool]:
         """The rows wholly within a range, oldest first, and whether older ones in it have expired.

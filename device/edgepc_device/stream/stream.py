@@ -16,9 +16,10 @@ from edgepc_device.model.vocabulary import Word
 from edgepc_device.storage.learner import StoredLearner, open_learner
 from edgepc_device.stream.history import Entry, History
 from edgepc_device.stream.novelty import Drift, Novelty
-from edgepc_device.stream.results import Prediction, Taught, Undone
+from edgepc_device.stream.results import Prediction, Question, Taught, Undone
 from edgepc_device.stream.saving import Saver
 from edgepc_device.stream.settings import StreamSettings
+from edgepc_device.stream.smoothing import ClassFilter
 from edgepc_device.stream.teacher import Teacher
 
 log = logging.getLogger(__name__)
@@ -49,6 +50,7 @@ class Stream:
         self._reader = RowReader(model.schema, notes.source.ignored)
         self._novelty = Novelty(notes.novelty, settings.false_alarms) if notes.novelty else None
         self._drift = Drift()
+        self._filter = ClassFilter(notes.smoothing_or_usual) if settings.smooth and model.classes else None
         self._teacher = Teacher(learner, self.history, self.saver, self._novelty)
         self._latest_time: float | None = None  # None while times are those of arrival
         self._rows = 0
@@ -221,6 +223,18 @@ class Stream:
         taught.expired = expired
         return taught
 
+    def questions(self, count: int = 1) -> list[Question]:
+        """The moments in the history whose labels would teach the most, the best first.
+
+        None is asked twice, and none about what looks like a moment that was asked or labelled before.
+
+        Parameters
+        ----------
+        count : int
+            The most questions to return, up to 100.
+        """
+        return self._teacher.asker.questions(count)
+
     def undo(self) -> Undone | None:
         """Take back the latest teaching. None if there is none since the start or the last reset."""
         return self._teacher.undo()
@@ -286,7 +300,8 @@ class Stream:
     def _take(self, entry: Entry, label: Word | None, explain: bool) -> Prediction:
         """The way of every row and window: predict it, learn it if it is to be learned, and remember it."""
         self.saver.tick()  # Before the row, so that a save never falls between a message and its notes.
-        prediction, unusual = self._predict(entry.row, explain)
+        entry.follows = self.history.continues(entry.start)
+        prediction, unusual = self._predict(entry.row, explain, entry)
         prediction.id = entry.id
         if label is not None or self._is_density:
             if self._teacher.frozen:
@@ -300,14 +315,20 @@ class Stream:
             log.warning("drift %s", prediction.drift)
         return prediction
 
-    def _predict(self, row: Floats, explain: bool) -> tuple[Prediction, bool]:
-        """The prediction, and whether the row is unusual, which is what drift counts."""
-        *proba, log_prob = self.learner.rule.engine.assess_row(row)
+    def _predict(self, row: Floats, explain: bool, entry: Entry | None = None) -> tuple[Prediction, bool]:
+        """The prediction, and whether the row is unusual, which is what drift counts.
+
+        A row with no `entry` is outside the sequence, and is not smoothed.
+        """
+        engine = self.learner.rule.engine
+        *proba, log_prob = engine.assess_row(row)
         novel, unusual = self._novelty.judge(row, log_prob) if self._novelty else (False, False)
         if self._is_density:
             prediction = Prediction(None, {}, log_prob, novel)
         else:
-            classes = self.learner.classes.words
+            if self._filter and entry:
+                proba = self._filter.update(engine.model, proba, entry.follows)
+            classes = engine.model.classes.words
             best = classes[proba.index(max(proba))]
             prediction = Prediction(best, dict(zip(classes, proba, strict=True)), log_prob, novel)
         if explain:
@@ -329,6 +350,8 @@ class Stream:
             raise ValueError(
                 f'row {entry.id!r} has already been learned as {entry.label!r}: to change that, add "correct"'
             )
+        if stretch:
+            return self._teacher.learn_stretch(entry, label, correct=correct)
         return self._teacher.learn_late([entry], label, correct=correct)
 
     def _time_range(

@@ -9,6 +9,7 @@ import numpy as np
 
 from edgepc_device.model.vocabulary import Word
 from edgepc_device.storage.learner import StoredLearner
+from edgepc_device.stream.asker import Asker
 from edgepc_device.stream.history import Entry, History
 from edgepc_device.stream.journal import Journal, Lesson
 from edgepc_device.stream.novelty import Novelty
@@ -32,10 +33,9 @@ class Teacher:
         self._history = history
         self._saver = saver
         self._novelty = novelty
+        self.asker = Asker(learner, history)
         self._journal = Journal(learner, history.capacity)
-        windows = learner.rule.bundle.notes.windows
-        # Overlapping windows repeat each other's samples, and each sample should count once.
-        self._row_worth = min(1.0, windows.hop / windows.seconds) if windows else 1.0
+        self._row_worth = learner.rule.bundle.notes.fresh_share  # so that each sample counts once
         if novelty:
             novelty.allowance = learner.notes.get(ALLOWANCE, 0.0)
 
@@ -78,6 +78,21 @@ class Teacher:
         new_class = self._give(Lesson(fresh, label, worth or self._row_worth, inferred=inferred))
         self._follow(novel)
         return Taught(len(fresh), new_class=new_class)
+
+    def learn_stretch(self, subject: Entry, label: Word, *, correct: bool) -> Taught:
+        """Learn a row and those around it that look the same, up to any that were labelled otherwise."""
+        members = self.asker.stretch_around(subject)
+        place = members.index(subject)
+        barred = [
+            index for index, entry in enumerate(members) if self.contradicts(entry, label) and not correct
+        ]
+        first = max((index + 1 for index in barred if index < place), default=0)
+        end = min((index for index in barred if index > place), default=len(members))
+        entries = members[first:end]
+        taught = self.learn_late(entries, label, correct=correct, worth=self.asker.worth(len(entries)))
+        taught.start = entries[0].start
+        taught.end = entries[-1].end
+        return taught
 
     def contradicts(self, entry: Entry, label: Word) -> bool:
         """Whether someone has labelled this very row as another class."""

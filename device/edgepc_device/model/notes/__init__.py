@@ -8,11 +8,12 @@ from typing import Any
 
 from edgepc_device.model.notes.ledger import LedgerEntry
 from edgepc_device.model.notes.novelty import NoveltyCalibration
+from edgepc_device.model.notes.smoothing import Smoothing
 from edgepc_device.model.notes.source import Source
 from edgepc_device.model.notes.windows import WindowSpec
 
 # The notes that a bundle may lack. Each is stored under the name of its field.
-_OPTIONAL: dict[str, Any] = {"novelty": NoveltyCalibration, "windows": WindowSpec}
+_OPTIONAL: dict[str, Any] = {"novelty": NoveltyCalibration, "smoothing": Smoothing, "windows": WindowSpec}
 _LEDGER = "absorbed_rows"
 
 
@@ -21,7 +22,17 @@ class Notes:
     source: Source = field(default_factory=Source)
     windows: WindowSpec | None = None  # None in a bundle that was trained on a table
     novelty: NoveltyCalibration | None = None
+    smoothing: Smoothing | None = None  # None if training had no runs in time
     ledger: Mapping[str, LedgerEntry] = field(default_factory=dict)  # by device id
+
+    @property
+    def fresh_share(self) -> float:
+        """The share of a row's samples that the row before did not have. It is below 1 if windows overlap."""
+        return self.windows.hop / self.windows.seconds if self.windows else 1.0
+
+    @property
+    def smoothing_or_usual(self) -> Smoothing:
+        return self.smoothing or Smoothing.usual(self.fresh_share)
 
     def check_fit(self, features: Sequence[object]) -> None:
         """Raise `ValueError` unless these can be the notes of a model with these features' names."""

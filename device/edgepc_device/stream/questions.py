@@ -1,0 +1,69 @@
+"""Choosing the moments to ask about.
+
+An answer teaches its own stretch, and much about stretches that look like it. So the best question is about
+the stretch that stands for the most rows which are still far from every answer, doubtful rows above all.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgepc_device.model.circuit import Floats, Ints
+from edgepc_device.stream.stretches import Stretches
+
+MOST_CANDIDATES = 800  # the longest stretches. Memory grows with the square of this
+SURE_WORTH = 0.3  # of a row that the model is sure of, where one that it is clueless about has 1 more
+REACH = 0.1
+FULL = 5.0
+ALIKE = 0.5
+
+
+def choose(stretches: Stretches, proba: Floats, count: int) -> list[int]:
+    """Up to `count` stretches, the best first. `proba` is the model's answer for each row."""
+    entries = stretches.entries
+    told = stretches.sums(np.array([entry.asked or entry.lesson is not None for entry in entries]))
+    blank = stretches.sums(np.isnan(stretches.rows).all(axis=1)) == stretches.lengths
+    candidates = np.flatnonzero(~blank)
+    candidates = candidates[np.argsort(-stretches.lengths[candidates], kind="stable")[:MOST_CANDIDATES]]
+    lengths = stretches.lengths[candidates]
+    known = told[candidates] * 2 >= lengths
+    if known.all():
+        return []
+
+    distances = _squared_distances(stretches.means(stretches.points)[candidates])
+    alike = _alike(distances, lengths, stretches.cut_cost)
+    spread = float(stretches.points.var(axis=0).sum())
+    # What an answer about the stretch of each row says about that of each column.
+    tells = np.exp(-distances / (2 * REACH * spread + 1e-9)) * (lengths / (lengths + FULL))[:, None]
+    doubt = 1 - stretches.means(proba)[candidates].max(axis=1)
+    need = lengths * (SURE_WORTH + doubt)
+
+    covered = tells[known].max(axis=0, initial=0)
+    closed = known | alike[known].any(axis=0)
+    chosen: list[int] = []
+    while len(chosen) < count and not closed.all():
+        gains = np.maximum(tells - covered, 0) @ need
+        best = int(np.where(closed, -1, gains).argmax())
+        chosen.append(int(candidates[best]))
+        covered = np.maximum(covered, tells[best])
+        closed |= alike[best]
+    return chosen
+
+
+def typical_row(stretches: Stretches, stretch: int) -> int:
+    """The place of the row to ask about: one near the middle, where a person is surest of the answer."""
+    first, end = stretches.edges[stretch : stretch + 2]
+    places = np.arange(first, end)
+    untold = np.array([not entry.asked and entry.lesson is None for entry in stretches.members(stretch)])
+    return int(places[untold][np.abs(places[untold] - places.mean()).argmin()])
+
+
+def _squared_distances(centres: Floats) -> Floats:
+    squares = (centres**2).sum(axis=1)
+    return np.maximum(squares[:, None] + squares - 2 * centres @ centres.T, 0)
+
+
+def _alike(distances: Floats, lengths: Ints, cut_cost: float) -> NDArray[np.bool_]:
+    """Which pairs of stretches would not have been cut apart, had they been neighbours."""
+    return distances <= ALIKE * cut_cost * (1 / lengths[:, None] + 1 / lengths)
