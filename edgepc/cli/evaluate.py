@@ -1,8 +1,9 @@
-"""Score a model on labelled rows, optionally after it has learned a stream.
+"""Score a model on labelled rows or logs, optionally after it has learned a stream.
 
 --adapt learns in memory, as the device would: neither the bundle nor the state is changed.
 
   edgepc evaluate mower test.csv --adapt stream.csv --report mower.html
+  edgepc evaluate mower --logs new-logs --smooth --watch
 """
 
 from __future__ import annotations
@@ -10,104 +11,188 @@ from __future__ import annotations
 import json
 import logging
 from argparse import ArgumentParser, Namespace
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from edgepc.cli import options
+from edgepc.cli.notes import say_notes
 from edgepc.report.content import Table, counted, listed
 from edgepc.report.text import table_lines
 from edgepc_device.learning.rules import RULES
 
 if TYPE_CHECKING:
-    from edgepc.report.scoring import Scores
+    from edgepc.report.rows import Rows
+    from edgepc.report.scoring import Curve, Scores
+    from edgepc_device.model.model import Model
+    from edgepc_device.storage.learner import StoredLearner
 
 _log = logging.getLogger(__name__)
+
+_NOTABLE_OVERLAP = 0.01  # the share of rows that the model has learned, from which the user is warned
+_MOST_FILES = 5
+_MOST_ALARMS = 10
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     options.add_model(parser)
     options.add_data(parser)
-    parser.add_argument("--label", metavar="COLUMN", help="the column of classes (default: as in training)")
-    parser.add_argument(
+    options.add_labels(parser, " (default: as in training)")
+    parser.add_argument("--json", action="store_true", help="print the scores as one JSON object")
+    options.add_report(parser)
+    options.add_stream_options(parser)
+    add = parser.add_argument_group("learning first").add_argument
+    add(
         "--adapt",
         type=Path,
         nargs="+",
         action="extend",
         default=[],
         metavar="STREAM",
-        help="tables to learn first, in order",
+        help="tables or logs to learn first, in order",
     )
-    parser.add_argument(
-        "--rule", choices=RULES, help="how to learn the stream (default: as the state did, or flow)"
-    )
-    parser.add_argument(
-        "--half-life",
-        type=float,
-        metavar="ROWS",
-        help="flow: a row counts half after this many more of its class",
-    )
-    parser.add_argument(
-        "--budget", type=int, metavar="BYTES", help="grow: the most that the circuit may take"
-    )
-    parser.add_argument("--json", action="store_true", help="print the scores as one JSON object")
-    options.add_report(parser)
+    add("--rule", choices=RULES, help="how to learn the stream (default: as the state did, or flow)")
+    add("--half-life", type=float, metavar="ROWS", help="flow: a row counts half after this many of its class")
+    add("--budget", type=int, metavar="BYTES", help="grow: the most that the circuit may take")
     options.add_table_options(parser)
 
 
 def run(arguments: Namespace) -> None:
-    from edgepc.cli.inputs import bundle_files, open_model, read_labelled
-    from edgepc.report.scoring import Scores, learn, main_score
+    from edgepc.cli.inputs import bundle_files, open_model, read_to_score
     from edgepc_device import Runtime
-    from edgepc_device.learning.learner import Learner
 
+    options.check_data_flags(arguments)
     learning = {name: getattr(arguments, name) for name in ("rule", "half_life", "budget")}
     if not arguments.adapt and any(value is not None for value in learning.values()):
         raise ValueError("--rule, --half-life and --budget say how to learn a stream: add --adapt STREAM")
     learner = open_model(arguments.bundle, arguments.state, **learning)
-    runtime, model = Runtime(learner), learner.rule.bundle
-    rows = read_labelled(arguments.data, model, arguments)
-    stream = read_labelled(arguments.adapt, model, arguments) if arguments.adapt else None
-    known = len(runtime.classes)
-    frozen = Scores.of(Runtime(Learner(model)), rows) if stream or arguments.state else None
-    curve = [(0, main_score(runtime, rows))] if stream and arguments.report else []
-    for learned in learn(runtime, stream) if stream else ():
-        if arguments.report:
-            curve.append((learned, main_score(runtime, rows)))
-    if added := runtime.classes[known:]:
-        _log.warning(f"the stream added to the classes: {listed(added)}")
-    scores = Scores.of(runtime, rows)
-    _show(arguments, len(rows), len(stream) if stream else 0, scores, frozen)
+    model = learner.rule.bundle
+    options.stream_settings(arguments, model)  # refuses bad ones before any file is read
+    rows = read_to_score(arguments.data, model, arguments)
+    stream = read_to_score(arguments.adapt, model, arguments) if arguments.adapt else None
+    warnings = _overlap_warnings(rows, stream, model)
+    for warning in warnings:
+        _log.warning(warning)
+    say_notes()
+
+    frozen = _score(open_model(arguments.bundle), rows, arguments) if stream or arguments.state else None
+    curve = _adapt(learner, stream, rows, arguments) if stream else None
+    scores = _score(learner, rows, arguments)
+    if scores.predictions and (unknown := scores.predictions.unknown_classes):
+        _log.warning(f"the model has no class {listed(unknown)}: those {rows.noun}s count as wrong")
+    say_notes()
+
+    sources = _sources(arguments, rows, stream)
+    if arguments.json:
+        print(json.dumps(_as_json(scores, frozen, stream)))
+    else:
+        print(sources, *_as_lines(scores, frozen), sep="\n")
     if arguments.report:
         from edgepc.report.evaluation import Evaluation, evaluation_report
         from edgepc.report.page import write_page
 
-        name, size = arguments.bundle.resolve().name, sum(bundle_files(arguments.bundle).values())
-        sources = _sources(arguments, len(rows), len(stream) if stream else 0)
-        evaluation = Evaluation(name, sources, size, runtime, rows, scores, frozen, curve)
+        evaluation = Evaluation(
+            name=arguments.bundle.resolve().name,
+            sources=sources,
+            warnings=warnings,
+            bundle=model,
+            bundle_bytes=sum(bundle_files(arguments.bundle).values()),
+            runtime=Runtime(learner),
+            scores=scores,
+            frozen=frozen,
+            curve=curve,
+        )
         write_page(evaluation_report(evaluation), arguments.report)
 
 
-def _sources(arguments: Namespace, rows: int, learned: int) -> str:
-    text = f"{counted(rows, 'row')} of {listed([path.name for path in arguments.data], 5)}"
+def _overlap_warnings(rows: Rows, stream: Rows | None, model: Model) -> list[str]:
+    """A model answers rows that it has learned better than any that it will meet."""
+    from edgepc.report.fingerprint import fingerprint, share_known
+
+    fingerprints = {"the bundle was trained on": model.notes.source.fingerprint}
+    if stream:
+        fingerprints["--adapt teaches"] = fingerprint(stream, model.schema)
+    warnings = []
+    for learned_by, known in fingerprints.items():
+        share = share_known(rows, model.schema, known) if known else 0.0
+        if share >= _NOTABLE_OVERLAP:
+            part = "all" if share == 1 else f"about {share:.0%}"
+            warnings.append(
+                f"{learned_by} {part} of these {rows.noun}s, so the scores flatter it. "
+                "For an honest score, evaluate runs that it has not learned."
+            )
+    return warnings
+
+
+def _score(learner: StoredLearner, rows: Rows, arguments: Namespace) -> Scores:
+    from edgepc.report.replay import answer
+    from edgepc.report.scoring import Scores
+
+    settings = options.stream_settings(arguments, learner.rule.bundle)
+    return Scores.of(rows, learner.classes.words, answer(learner, rows, settings))
+
+
+def _adapt(learner: StoredLearner, stream: Rows, rows: Rows, arguments: Namespace) -> Curve | None:
+    """Learn the stream. For a report, score the rows as that goes on."""
+    from edgepc.report.replay import learn
+    from edgepc.report.scoring import Curve, main_score
+    from edgepc_device import Runtime
+    from edgepc_device.learning.learner import Learner
+
+    model = learner.rule.bundle
+    known = len(learner.classes)
+    scores = {0: main_score(Runtime(learner), rows)} if arguments.report else {}
+    for learned in learn(learner, stream, options.stream_settings(arguments, model)):
+        if arguments.report:
+            scores[learned] = main_score(Runtime(learner), rows)
+    if added := learner.classes.words[known:]:
+        _log.warning(f"the stream added to the classes: {listed(added)}")
+    return Curve(scores, frozen=main_score(Runtime(Learner(model)), rows)) if scores else None
+
+
+def _sources(arguments: Namespace, rows: Rows, stream: Rows | None) -> str:
+    text = _in_words(rows, arguments.data)
     if arguments.state:
         text += f", with the state {arguments.state.resolve().name}"
-    if learned:
-        text += (
-            f", after learning {counted(learned, 'row')} of {listed([p.name for p in arguments.adapt], 5)}"
-        )
+    if stream:
+        text += f", after learning {_in_words(stream, arguments.adapt)}"
+    if arguments.smooth:
+        text += ", smoothed over time"
     return text
 
 
-def _show(arguments: Namespace, rows: int, learned: int, scores: Scores, frozen: Scores | None) -> None:
-    from edgepc.report.scoring import FIGURES
+def _in_words(rows: Rows, paths: Sequence[Path]) -> str:
+    names = [path.name or str(path) for path in paths]
+    return f"{counted(len(rows), 'row')} of {listed(names, _MOST_FILES)}"
 
-    if scores.answers and (unknown := scores.answers.classes[scores.answers.known :]):
-        _log.warning(f"the model has no class {listed(unknown)}: those rows count as wrong")
-    if arguments.json:
-        extra = {"learned": learned, "frozen": frozen.figures()} if frozen else {}
-        print(json.dumps({**scores.figures(), "rows": rows, **extra}))
-        return
+
+def _as_json(scores: Scores, frozen: Scores | None, stream: Rows | None) -> dict[str, Any]:
+    from edgepc.report.watching import watch_figures
+
+    found: dict[str, Any] = scores.figures() | {"rows": len(scores.rows)}
+    if frozen:
+        found["learned"] = len(stream) if stream else 0
+        found["frozen"] = frozen.figures()
+    if watched := scores.answers.watched:
+        found |= watch_figures(scores, watched)
+    return found
+
+
+def _as_lines(scores: Scores, frozen: Scores | None) -> list[str]:
+    from edgepc.report.scoring import FIGURES
+    from edgepc.report.summary import summary_lines
+    from edgepc.report.watching import about_watching, alarm_table
+
     columns = [frozen.figures(), scores.figures()] if frozen else [scores.figures()]
-    cells = [[FIGURES[key].name, *(f"{c[key]:{FIGURES[key].form}}" for c in columns)] for key in columns[0]]
-    table = Table(["", "frozen", "adapted"] if frozen else [], cells, numeric=[1, 2])
-    print(_sources(arguments, rows, learned), *table_lines(table), sep="\n")
+    cells = []
+    for key in columns[0]:
+        figure = FIGURES[key]
+        cells.append([figure.name, *(f"{column[key]:{figure.form}}" for column in columns)])
+    lines = table_lines(Table(["", "frozen", "adapted"] if frozen else [], cells, numeric=[1, 2]))
+    if scores.predictions:
+        lines += ["", *summary_lines(scores.predictions, "right")]
+    if watched := scores.answers.watched:
+        lines += ["", *about_watching(scores, watched)]
+        if table := alarm_table(scores.rows, watched, _MOST_ALARMS):
+            lines += [f"  {line}" for line in table_lines(table)]
+    return lines

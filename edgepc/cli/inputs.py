@@ -7,28 +7,22 @@ from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
-
 from edgepc.cli import options
-from edgepc.data.logs import WindowTable, read_logs
-from edgepc.data.tables import read_table
-from edgepc.data.tables.checks import check_values
-from edgepc.data.tables.training import with_labels
-from edgepc.report.scoring import Rows
-from edgepc_device.learning.learner import Learner
+from edgepc.cli.logs import LIST_LABEL, read_windows
+from edgepc.cli.tables import has_column, read_tables
+from edgepc.report.content import listed
+from edgepc.report.rows import Rows
 from edgepc_device.model.model import Model
+from edgepc_device.model.notes.source import Source
 from edgepc_device.model.notes.windows import WindowSpec
-from edgepc_device.storage.learner import open_learner
+from edgepc_device.storage.learner import StoredLearner, open_learner
 
 _log = logging.getLogger(__name__)
-
-LOG_LABEL = "label"  # the column of a list of runs
 
 
 def open_model(
     bundle: Path, state: Path | None = None, rule: str | None = None, **rule_options: float | None
-) -> Learner:
+) -> StoredLearner:
     """A bundle with its state, which is only read."""
     if state and not state.exists():
         raise ValueError(f"--state: there is no folder {state}. Give the one that the device saves to.")
@@ -43,65 +37,94 @@ def bundle_files(bundle: Path) -> dict[str, int]:
     return {path.name: path.stat().st_size for path in sorted(bundle.iterdir()) if path.is_file()}
 
 
-def read_rows(
-    files: Sequence[Path], model: Model, arguments: Namespace, text: Sequence[str], label: str | None = None
-) -> pd.DataFrame:
-    """The model's features, and the columns in `text`."""
-    try:
-        table = read_table(
-            files,
-            text=text,
-            ignore=arguments.ignore,
-            schema=model.schema,
-            label=label,
-            dialect=options.dialect(arguments),
+def read_to_predict(model: Model, arguments: Namespace) -> Rows:
+    """Every row. It has labels only if a flag asks for them."""
+    time = arguments.time
+    if options.is_in_turn(arguments):
+        time = _time_column(arguments.data, model, arguments)
+    source = Source(arguments.label, arguments.label_from, time)
+    return _read(arguments.data, source, model, arguments, keep=arguments.keep, every_row=True)
+
+
+def read_to_score(files: Sequence[Path], model: Model, arguments: Namespace) -> Rows:
+    """Rows to score or to learn. A classifier gets those that have a label."""
+    time = _time_column(files, model, arguments)
+    if not model.classes:
+        if flag := options.label_flag(arguments):
+            raise ValueError(f"{arguments.bundle} is a density, which has no classes: leave out {flag}")
+        return _read(files, Source(time=time), model, arguments).without_labels()
+    label, label_from = _where_labels_are(files, model, arguments)
+    rows = _read(files, Source(label, label_from, time), model, arguments)
+    if rows.labels is None:
+        raise ValueError(
+            f"{files[0]} has no labels: pass --label-from or --label, "
+            f"or give a list of runs that has a column {LIST_LABEL!r}"
         )
+    if label_from and not arguments.label_from:
+        _check_names_are_classes(list(rows.labels.unique()), label_from, model, arguments.bundle)
+    return rows
+
+
+def _where_labels_are(
+    files: Sequence[Path], model: Model, arguments: Namespace
+) -> tuple[str | None, str | None]:
+    """What the flags --label and --label-from say, or else what they said in training."""
+    if arguments.label and model.schema.names.find(arguments.label) is not None:
+        raise ValueError(f"--label: {arguments.label!r} is one of the model's features")
+    if options.label_flag(arguments):
+        return arguments.label, arguments.label_from
+    source = model.notes.source
+    if not (arguments.logs or source.label or source.label_from):
+        raise ValueError(f"{arguments.bundle} does not record which column holds the classes: pass --label")
+    return source.label, source.label_from
+
+
+def _check_names_are_classes(names: list[str], label_from: str, model: Model, bundle: Path) -> None:
+    if all(model.classes.find(name) is None for name in names):
+        raise ValueError(
+            f"{bundle} was trained with --label-from {label_from}, but it has no class {listed(names, 5)}. "
+            f"Pass --label COLUMN, or --label-from {label_from} if these are new classes."
+        )
+
+
+def _time_column(files: Sequence[Path], model: Model, arguments: Namespace) -> str | None:
+    """That of --time, or else that of training, if the files have it."""
+    if arguments.time or arguments.logs:
+        return arguments.time
+    time = model.notes.source.time
+    is_ignored = time is not None and time.casefold() in map(str.casefold, arguments.ignore)
+    if time is None or is_ignored:
+        return None
+    if all(has_column(file, time, arguments) for file in files):
+        return time
+    if options.is_in_turn(arguments):
+        _log.warning(f"found no column {time!r}, so the rows are taken to have no gaps. --time names another.")
+    return None
+
+
+def _read(
+    files: Sequence[Path],
+    source: Source,
+    model: Model,
+    arguments: Namespace,
+    keep: Sequence[str] = (),
+    every_row: bool = False,
+) -> Rows:
+    if arguments.logs:
+        rows, _ = read_windows(files, source, arguments, _window_spec(model, arguments.bundle))
+        return rows
+    try:
+        return read_tables(files, source, arguments, schema=model.schema, keep=keep, every_row=every_row)
     except ValueError as error:
         if model.notes.windows is None:
             raise
         raise ValueError(
-            f"{arguments.bundle} was trained on raw logs: to give it a list of runs, add --logs. "
+            f"{arguments.bundle} was trained on raw logs: to give it logs or a list of runs, add --logs. "
             f"Read as a table of window features, {error}"
         ) from None
-    check_values(table, model.schema)
-    return table
 
 
-def read_windows(files: Sequence[Path], window: float | WindowSpec, arguments: Namespace) -> WindowTable:
-    if len(files) > 1:
-        raise ValueError("--logs takes one table, which lists the logs in its columns run, file and label")
-    if getattr(arguments, "label", None) not in (None, LOG_LABEL):
-        raise ValueError(f"with --logs, the labels are in the column {LOG_LABEL!r}: leave out --label")
-    return read_logs(files[0], window, ignore=arguments.ignore, dialect=options.dialect(arguments))
-
-
-def labelled_windows(windows: WindowTable) -> pd.DataFrame:
-    return windows.X.assign(**{LOG_LABEL: pd.Categorical(np.asarray(windows.y))})
-
-
-def window_spec(model: Model, bundle: Path) -> WindowSpec:
+def _window_spec(model: Model, bundle: Path) -> WindowSpec:
     if model.notes.windows is None:
         raise ValueError(f"{bundle} was trained on a table, so it cannot take raw logs: leave out --logs")
     return model.notes.windows
-
-
-def read_labelled(files: Sequence[Path], model: Model, arguments: Namespace) -> Rows:
-    """Rows to score or to learn. A classifier gets those that have a label."""
-    if arguments.logs:
-        windows = read_windows(files, window_spec(model, arguments.bundle), arguments)
-        if not len(model.classes):
-            return Rows(windows.X, model.schema, None)
-        if windows.y is None:
-            raise ValueError(f"{files[0]} has no labels: give it a column {LOG_LABEL!r}")
-        return Rows(labelled_windows(windows), model.schema, LOG_LABEL)
-    if not len(model.classes):
-        if arguments.label:
-            raise ValueError(f"{arguments.bundle} is a density, which has no classes: leave out --label")
-        return Rows(read_rows(files, model, arguments, text=[]), model.schema, None)
-    label = arguments.label or model.notes.source.label
-    if not isinstance(label, str):
-        raise ValueError(f"{arguments.bundle} does not record which column holds the classes: pass --label")
-    if arguments.label and model.schema.names.find(label) is not None:
-        raise ValueError(f"--label: {label!r} is one of the model's features")
-    table = read_rows(files, model, arguments, text=[label], label=None if arguments.label else label)
-    return Rows(with_labels(table, label), model.schema, label)

@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from argparse import _ArgumentGroup
 
     from edgepc.data.tables import Dialect
+    from edgepc_device.model.model import Model
+    from edgepc_device.stream.settings import StreamSettings
 
 
 def columns_option(text: str) -> dict[str, Any]:
@@ -41,16 +43,17 @@ def add_data(parser: ArgumentParser) -> None:
     )
 
 
-def add_labels(parser: ArgumentParser) -> None:
-    either = parser.add_mutually_exclusive_group()
-    either.add_argument(
-        "--label", metavar="COLUMN", help="the column that holds the classes; in a log also a topic"
-    )
-    either.add_argument(
-        "--label-from",
-        choices=["file", "folder"],
-        help="the class is the name of each file, or of its folder",
-    )
+def add_labels(parser: ArgumentParser, remark: str = "") -> None:
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--label", metavar="COLUMN", help="the class is in this column, or in this topic of a log" + remark)
+    add("--label-from", choices=["file", "folder"], help="the class is the name of the file or folder" + remark)
+
+
+def label_flag(arguments: Namespace) -> str | None:
+    """The flag that says where the labels are, if one was given."""
+    if arguments.label is not None:
+        return "--label"
+    return "--label-from" if arguments.label_from else None
 
 
 def check_data_flags(arguments: Namespace) -> None:
@@ -59,6 +62,25 @@ def check_data_flags(arguments: Namespace) -> None:
         raise ValueError("--time is for tables. The time of a raw log is found by its name.")
     if arguments.time and arguments.time.casefold() == (arguments.label or "").casefold():
         raise ValueError(f"--time and --label both name {arguments.time!r}: give each its own column")
+
+
+def add_stream_options(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("answering in order of time, as the agent does").add_argument
+    add("--smooth", action="store_true", help="filter the class over time")
+    add("--watch", action="store_true", help="raise alarms, and say which answers are sure")
+
+
+def is_in_turn(arguments: Namespace) -> bool:
+    """Whether a row's answer depends on the rows before it."""
+    return bool(arguments.smooth or arguments.watch)
+
+
+def stream_settings(arguments: Namespace, model: Model) -> StreamSettings:
+    from edgepc_device.stream.settings import StreamSettings
+
+    if arguments.smooth and not model.classes:
+        raise ValueError(f"{arguments.bundle} is a density, which has no class to filter: leave out --smooth")
+    return StreamSettings(smooth=arguments.smooth, watch=arguments.watch)
 
 
 def add_output(parser: ArgumentParser) -> None:

@@ -1,9 +1,10 @@
-"""Write a prediction for each row, as CSV on standard output.
+"""Write a prediction for each row or window, as CSV on standard output.
 
 The columns are the predicted label, log_prob (log p(x), which is low for an unusual row) and each class's
-probability, as p_CLASS. A density gives log_prob alone.
+probability, as p_CLASS. A density gives log_prob alone. --watch adds alarm, sure, causes and stuck.
 
   edgepc predict mower rows.csv --keep time > predictions.csv
+  edgepc predict mower --logs today.bag --smooth --watch > predictions.csv
 """
 
 from __future__ import annotations
@@ -12,9 +13,20 @@ import csv
 import re
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 from edgepc.cli import options
+from edgepc.cli.notes import say_notes
 
+if TYPE_CHECKING:
+    from edgepc.report.rows import Rows
+    from edgepc.report.scoring import Answers, Watched
+    from edgepc_device.model.vocabulary import Word
+
+Column = tuple[str, Iterable[str]]  # its name, and its cells
+
+# The start of what a spreadsheet runs. A sign may also start a plain number.
 _FORMULA = re.compile(r"[=@\t\r]|[-+](?![0-9]*\.?[0-9]+([eE][-+]?[0-9]+)?\Z)")
 
 
@@ -22,44 +34,81 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_model(parser)
     options.add_data(parser)
     parser.add_argument("--keep", **options.columns_option("columns to copy to the output, such as an id"))
+    options.add_labels(parser, ". It is copied to the output as true_label")
+    options.add_stream_options(parser)
     options.add_table_options(parser)
 
 
 def run(arguments: Namespace) -> None:
-    from edgepc.cli.inputs import open_model, read_rows, read_windows, window_spec
-    from edgepc.report.scoring import batches
-    from edgepc_device import Runtime
+    from edgepc.cli.inputs import open_model, read_to_predict
+    from edgepc.report.replay import answer
 
+    if sys.stdout is None:
+        raise ValueError("standard output is closed. Send it to a file, as in > predictions.csv")
+    options.check_data_flags(arguments)
+    if arguments.logs and arguments.keep:
+        raise ValueError("--keep is for tables. With --logs, each window's run and end time are written.")
     learner = open_model(arguments.bundle, arguments.state)
-    runtime = Runtime(learner)
-    if arguments.logs:
-        if arguments.keep:
-            raise ValueError("--keep is for tables. With --logs, each window's run and end time are written.")
-        spec = window_spec(learner.rule.bundle, arguments.bundle)
-        table, keep = read_windows(arguments.data, spec, arguments).X.reset_index(), ["run", "t"]
-    else:
-        table, keep = (
-            read_rows(arguments.data, learner.rule.bundle, arguments, arguments.keep),
-            arguments.keep,
-        )
-    labels = [_as_text(word) for word in runtime.classes]
-    header = ["label", "log_prob", *(f"p_{word}" for word in runtime.classes)] if labels else ["log_prob"]
-    kept = [f"input_{name}" if name in header else _as_text(name) for name in keep]
+    settings = options.stream_settings(arguments, learner.rule.bundle)
+    rows = read_to_predict(learner.rule.bundle, arguments)
+    say_notes()
+
+    results = _results(answer(learner, rows, settings), learner.classes.words)
+    if rows.labels is not None and options.label_flag(arguments):
+        results.append(("true_label", map(_as_text, rows.labels)))
+    names, cells = zip(*_copied(rows, taken=[name for name, _ in results]), *results, strict=True)
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow([*kept, *header])
-    for batch in batches(table, "predicting"):
-        features = batch[runtime.features]
-        columns = [[_as_text(cell) for cell in batch[name]] for name in keep]
-        numbers = [runtime.score_samples(features)]
-        if labels:
-            proba = runtime.predict_proba(features)
-            columns.append([labels[index] for index in proba.argmax(axis=1)])
-            numbers += list(proba.T)
-        columns += [[f"{number:.6g}" for number in column.tolist()] for column in numbers]
-        writer.writerows(zip(*columns, strict=True))
+    writer.writerow(names)
+    writer.writerows(zip(*cells, strict=True))
+
+
+def _copied(rows: Rows, taken: Sequence[str]) -> list[Column]:
+    """The columns that say which row a line is about."""
+    table = rows.features.index.to_frame() if rows.noun == "window" else rows.kept
+    columns: list[Column] = []
+    for name, cells in table.items():
+        free_name = f"input_{name}" if name in taken else _as_text(name)
+        columns.append((free_name, map(_as_text, cells)))
+    return columns
+
+
+def _results(answers: Answers, classes: Sequence[Word]) -> list[Column]:
+    columns: list[Column] = []
+    if classes:
+        labels = [_as_text(word) for word in classes]
+        columns.append(("label", (labels[index] for index in answers.proba.argmax(axis=1))))
+    columns.append(("log_prob", _numbers(answers.log_likelihoods)))
+    for word, proba in zip(classes, answers.proba.T, strict=True):
+        columns.append((f"p_{word}", _numbers(proba)))
+    if answers.watched:
+        columns += _watch_columns(answers.watched, is_classifier=bool(classes))
+    return columns
+
+
+def _watch_columns(watched: Watched, is_classifier: bool) -> list[Column]:
+    columns: list[Column] = [("alarm", _flags(watched.alarm))]
+    if is_classifier:
+        columns.append(("sure", _flags(watched.sure)))
+    columns.append(("causes", _name_lists(watched.causes)))
+    columns.append(("stuck", _name_lists(watched.stuck)))
+    return columns
+
+
+def _numbers(values: Iterable[Any]) -> Iterator[str]:
+    return (f"{value:.6g}" for value in map(float, values))
+
+
+def _flags(values: Iterable[Any]) -> Iterator[str]:
+    return ("true" if value else "false" for value in values)
+
+
+def _name_lists(lists: Iterable[Sequence[str]]) -> Iterator[str]:
+    # Not joined by ";", at which some spreadsheets would start a cell that `_as_text` has not seen.
+    return (_as_text(" | ".join(names)) for names in lists)
 
 
 def _as_text(cell: object) -> str:
     """A cell that a spreadsheet will not run as a formula."""
-    text = str(cell) if cell == cell else ""
+    is_missing = cell != cell  # NaN
+    text = "" if is_missing else str(cell)
     return f"'{text}" if _FORMULA.match(text) else text

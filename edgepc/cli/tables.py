@@ -13,7 +13,7 @@ import pandas as pd
 
 from edgepc.cli import options
 from edgepc.data.logs.recordings import as_seconds
-from edgepc.data.tables import read_table
+from edgepc.data.tables import column_names, read_table
 from edgepc.data.tables.checks import check_values
 from edgepc.data.tables.training import with_labels
 from edgepc.report.content import counted
@@ -36,8 +36,12 @@ def read_tables(
     *,
     schema: Schema | None = None,
     keep: Sequence[str] = (),
+    every_row: bool = False,
 ) -> Rows:
-    """Rows for a model with this schema, or else for training. `source` says where labels and times are."""
+    """Rows for a model with this schema, or else for training. `source` says where labels and times are.
+
+    Rows that lack their label are left out, unless `every_row` is true.
+    """
     roles = [name for name in (source.label, source.time) if name is not None]
     categories = arguments.category if schema is None else []
     table = read_table(
@@ -50,7 +54,7 @@ def read_tables(
     )
     if schema:
         check_values(table, schema)
-    if source.label is not None:
+    if source.label is not None and not every_row:
         table = with_labels(table, source.label)
     rows = Rows(
         features=table[list(schema.names.words)] if schema else table.drop(columns=roles),
@@ -60,6 +64,15 @@ def read_tables(
     if source.time is not None:
         rows = _in_order_of_time(replace(rows, times=_seconds(table, source.time)), source.time)
     return rows
+
+
+def has_column(file: Path, name: str, arguments: Namespace) -> bool:
+    return name.casefold() in map(str.casefold, header_of(file, arguments))
+
+
+def header_of(file: Path, arguments: Namespace) -> list[str]:
+    """A table's column names. None of a pipe, which can be read only once."""
+    return column_names(file, options.dialect(arguments)) if file.is_file() else []
 
 
 def _seconds(table: pd.DataFrame, column: str) -> Floats:

@@ -123,7 +123,14 @@ def _fit(rows: Rows, spec: WindowSpec | None, settings: Settings) -> Trained:
 
 
 def _show(arguments: Namespace, rows: Rows, trained: Trained) -> None:
-    from edgepc.report.training import training_lines
+    from edgepc.cli.inputs import bundle_files
+    from edgepc.report.training import Training, training_lines, training_report
 
-    print(*training_lines(rows, trained), sep="\n")
+    training = Training(rows, trained)
+    print(*training_lines(training), sep="\n")
     print(f"wrote {arguments.output}")
+    if arguments.report:
+        from edgepc.report.page import write_page
+
+        size = sum(bundle_files(arguments.output).values())
+        write_page(training_report(training, arguments.output.resolve().name, size), arguments.report)

@@ -1,63 +1,21 @@
-"""The charts of the evaluation and inspection pages."""
+"""The charts of lines and bars."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from edgepc.report.content import Picture, printable
-from edgepc.report.drawing import FULL_WIDTH, GREEN, GREY, HALF_WIDTH, INK, ORANGE, canvas, picture
+from edgepc.report.content import Picture
+from edgepc.report.drawing import FULL_WIDTH, GREEN, GREY, HALF_WIDTH, ORANGE, canvas, picture, short_names
 from edgepc.report.metrics import BINS, Reliability
-from edgepc_device.model.circuit import Floats, Ints
+from edgepc_device.model.circuit import Floats
 
-MOST_NAMED = 40  # rows or columns of a grid; more names would overlap
-_MOST_NUMBERED = 12
-_LONGEST_NAME = 22
-
-_SHARES = LinearSegmentedColormap.from_list("shares", ["#f7f9f6", GREEN])
-_SIGNED = LinearSegmentedColormap.from_list("signed", ["#2f6db3", "#f7f9f6", ORANGE])
+_HISTOGRAM_BARS = 40
 
 
-def _names(words: Sequence[object]) -> list[str]:
-    return [printable(word, _LONGEST_NAME) for word in words]
-
-
-def _name_grid(axes: Axes, rows: Sequence[object], columns: Sequence[object]) -> None:
-    size = 9 if max(len(rows), len(columns)) <= 28 else 6.5
-    if len(rows) <= MOST_NAMED:
-        axes.set_yticks(range(len(rows)), _names(rows), fontsize=size)
-    if len(columns) <= MOST_NAMED:
-        axes.set_xticks(
-            range(len(columns)),
-            _names(columns),
-            fontsize=size,
-            rotation=45,
-            ha="right",
-            rotation_mode="anchor",
-        )
-    axes.tick_params(length=0)
-    axes.spines[:].set_visible(False)
-
-
-def confusion_matrix(counts: Ints, classes: Sequence[object]) -> Picture:
-    shares = counts / np.maximum(1, counts.sum(axis=1, keepdims=True))
-    with canvas(HALF_WIDTH, 4.0 if len(classes) <= _MOST_NUMBERED else HALF_WIDTH) as figure:
-        axes = figure.subplots()
-        axes.imshow(shares, cmap=_SHARES, vmin=0, vmax=1, aspect="auto", interpolation="none")
-        _name_grid(axes, classes, classes)
-        axes.set(xlabel="predicted class", ylabel="true class")
-        if len(classes) <= _MOST_NUMBERED:
-            for row, column in np.argwhere(counts):
-                colour = "white" if shares[row, column] > 0.7 else INK
-                axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour)
-        return picture(figure, "Rows of each true class, by predicted class")
-
-
-def calibration(table: Reliability) -> Picture:
+def calibration(table: Reliability, noun: str) -> Picture:
     with canvas(HALF_WIDTH, 3.8) as figure:
         top, bottom = figure.subplots(2, sharex=True, height_ratios=[3.5, 1])
         top.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1, label="calibrated")
@@ -68,7 +26,7 @@ def calibration(table: Reliability) -> Picture:
         top.legend(loc="upper left")
         centres = (np.ceil(table.confidence * BINS) - 0.5) / BINS
         bottom.bar(centres, table.rows, 0.9 / BINS, color=GREY)
-        bottom.set(xlabel="probability given to the predicted class", ylabel="rows")
+        bottom.set(xlabel="probability given to the predicted class", ylabel=f"{noun}s")
         bottom.xaxis.set_major_formatter(PercentFormatter(1))
         return picture(figure, "Accuracy against confidence")
 
@@ -88,12 +46,15 @@ def adaptation_curve(learned: Sequence[int], scores: Sequence[float], frozen: fl
         return picture(figure, f"The {score} as the stream is learned, beside the frozen model's")
 
 
-def sensor_losses(sensors: Sequence[str], points: Sequence[float]) -> Picture:
+def accuracy_losses(losses: Mapping[str, float]) -> Picture:
+    sensors = short_names(list(losses))
+    points = [100 * loss for loss in losses.values()]
+    colours = [ORANGE if lost > 0 else GREEN for lost in points]
     with canvas(HALF_WIDTH, 0.8 + 0.26 * len(sensors)) as figure:
         axes = figure.subplots()
-        bars = axes.barh(range(len(sensors)), points, 0.7, color=[ORANGE if p > 0 else GREEN for p in points])
+        bars = axes.barh(range(len(sensors)), points, 0.7, color=colours)
         axes.bar_label(bars, fmt="{:z.1f}", padding=3)
-        axes.set_yticks(range(len(sensors)), _names(sensors))
+        axes.set_yticks(range(len(sensors)), sensors)
         axes.axvline(0, color=GREY, linewidth=1)
         axes.set(xlabel="points of accuracy lost", ylim=(len(sensors) - 0.4, -0.6))
         axes.use_sticky_edges = False
@@ -102,23 +63,10 @@ def sensor_losses(sensors: Sequence[str], points: Sequence[float]) -> Picture:
         return picture(figure, "Accuracy lost without each sensor")
 
 
-def histogram(values: Floats, name: str) -> Picture:
+def histogram(values: Floats, name: str, noun: str) -> Picture:
     with canvas(HALF_WIDTH, 3.4) as figure:
         axes = figure.subplots()
-        axes.hist(values, 40, color=GREEN, rwidth=0.9)
-        axes.set(xlabel=name, ylabel="rows")
+        axes.hist(values, _HISTOGRAM_BARS, color=GREEN, rwidth=0.9)
+        axes.set(xlabel=name, ylabel=f"{noun}s")
         axes.grid(axis="y")
         return picture(figure, f"Rows by {name}")
-
-
-def class_by_feature(values: Floats, classes: Sequence[object], features: Sequence[str]) -> Picture:
-    """A grid of signed values, with shape (classes, features)."""
-    limit = max(0.5, float(np.abs(np.nan_to_num(values)).max()))
-    with canvas(FULL_WIDTH, 1.5 + 0.25 * min(len(classes), MOST_NAMED)) as figure:
-        axes = figure.subplots()
-        grid = axes.imshow(values, cmap=_SIGNED, vmin=-limit, vmax=limit, aspect="auto", interpolation="none")
-        _name_grid(axes, classes, features)
-        figure.colorbar(grid, pad=0.01, aspect=12, label="standard deviations").ax.spines[:].set_visible(
-            False
-        )
-        return picture(figure, "A value for each class and feature")

@@ -49,6 +49,7 @@ class Report:
     subtitle: str
     headlines: Sequence[Headline]
     sections: Sequence[Section]
+    warnings: Sequence[str] = ()  # what must be read before any figure
 
 
 def printable(word: object, limit: int = _LONGEST_WORD) -> str:

@@ -5,17 +5,26 @@ from __future__ import annotations
 import base64
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import matplotlib.style
 from matplotlib.figure import Figure
 
-from edgepc.report.content import Picture
+from edgepc.report.content import Picture, printable
 
-GREEN, ORANGE, GREY, INK = "#1f8a68", "#d9772b", "#8a949e", "#1f2933"
-HALF_WIDTH, FULL_WIDTH = 5.4, 11.2  # inches that fill a section
+GREEN = "#1f8a68"
+ORANGE = "#d9772b"
+RED = "#c2282d"
+GREY = "#8a949e"
+INK = "#1f2933"
+
+# The inches that fill a section.
+HALF_WIDTH = 5.4
+FULL_WIDTH = 11.2
+
+_LONGEST_NAME = 34  # characters
 
 _STYLE: dict[str, Any] = {
     "text.parse_math": False,  # A class called "$x^$" is text.
@@ -50,3 +59,15 @@ def picture(figure: Figure, description: str) -> Picture:
     svg = io.BytesIO()
     figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
     return Picture("data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode(), description)
+
+
+def short_names(words: Sequence[object]) -> list[str]:
+    """Users' words as labels. A long one loses its middle, since its ends tell it from its neighbours."""
+    names = []
+    for word in map(str, words):
+        if len(word) > _LONGEST_NAME:
+            start = _LONGEST_NAME // 3
+            end = _LONGEST_NAME - start - 1
+            word = f"{word[:start]}…{word[-end:]}"
+        names.append(printable(word))
+    return names

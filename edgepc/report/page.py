@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import os
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from edgepc.report.content import Report
+from edgepc_device.storage.files import write_atomically
 
 
 def write_page(report: Report, path: Path) -> None:
@@ -21,9 +21,4 @@ def write_page(report: Report, path: Path) -> None:
     )
     html = environment.get_template("page.html").render(report=report)
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        draft.write_text(html, encoding="utf-8", errors="replace")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    write_atomically(path, html.encode("utf-8", errors="replace"))

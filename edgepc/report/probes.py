@@ -2,63 +2,144 @@
 
 from __future__ import annotations
 
+import re
 import statistics
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from edgepc.progress import progress
-from edgepc.report.scoring import Rows, main_score
+from edgepc.report.rows import Rows
+from edgepc.report.scoring import main_score
 from edgepc_device import Runtime
+from edgepc_device.model.model import Model
+from edgepc_device.model.notes.windows import WindowSpec
+from edgepc_device.model.schema import Schema
 
-_MOST_SENSORS = 40
-_MOST_ROWS, _FEWEST_ROWS = 5000, 50
+Parts = dict[str, list[str]]  # the name of a signal or a sensor -> the features that need it
+Test = tuple[Runtime, Rows]  # a model, and rows that it has not learned
+
+_MOST_PARTS = 40
+_MOST_ROWS = 5000
+_FEWEST_ROWS = 50
 _SENSOR_SECONDS = 20.0  # Marginalising a wide covariance is slow, so a large model gets fewer rows.
-_TIMED_ROWS, _TIMING_SECONDS = 500, 1.0
+_TIMED_ROWS = 500
+_TIMING_SECONDS = 1.0
+_FIRST_WORD = re.compile(r"/?[^_./]+[_./]")
 
 
-def sensors(features: Sequence[str]) -> dict[str, list[str]]:
-    """Features that fail together: ax_mean and ax_std are the sensor ax. Wide tables are cut into runs."""
-    by_stem: dict[str, list[str]] = {}
+@dataclass(frozen=True)
+class Losses:
+    """The accuracy that is lost without each part, the largest first."""
+
+    signals: dict[str, float]
+    sensors: dict[str, float]  # empty unless the signals form several sensors
+    rows: int  # on how many this was measured
+
+
+def sensors(features: Sequence[str]) -> Parts:
+    """A table's features that fail together: ax_mean and ax_std are ax. Wide tables are cut into runs."""
+    by_stem: Parts = {}
     for name in features:
-        by_stem.setdefault(name.rpartition("_")[0] or name, []).append(name)
-    groups = {(f"{stem}_*" if len(names) > 1 else names[0]): names for stem, names in by_stem.items()}
-    if len(groups) == 1:
-        groups = {name: [name] for name in features}
-    if len(groups) <= _MOST_SENSORS:
-        return groups
-    ordered = [name for names in groups.values() for name in names]
-    runs = [run.tolist() for run in np.array_split(ordered, _MOST_SENSORS // 2)]
-    return {f"{run[0]} to {run[-1]}": run for run in runs}
+        stem = name.rpartition("_")[0] or name
+        by_stem.setdefault(stem, []).append(name)
+    if len(by_stem) == 1:
+        return _few_enough({name: [name] for name in features})
+    return _few_enough({f"{stem}_*" if len(names) > 1 else names[0]: names for stem, names in by_stem.items()})
 
 
-def sensor_losses(runtime: Runtime, rows: Rows) -> tuple[dict[str, float], int]:
-    """The accuracy lost without each sensor, the largest first, and on how many rows that was measured."""
-
-    def without(names: list[str], sample: Rows) -> float:
-        table = sample.table.copy()
-        table[names] = np.nan
-        return main_score(runtime, replace(sample, table=table))
-
-    groups = sensors(runtime.features)
-    trial, start = rows.sample(_FEWEST_ROWS), time.perf_counter()
-    without(next(iter(groups.values())), trial)
-    affordable = _SENSOR_SECONDS * len(trial) / (time.perf_counter() - start) / len(groups)
-    sample = rows.sample(int(np.clip(affordable, _FEWEST_ROWS, _MOST_ROWS)))
-    whole = main_score(runtime, sample)
-    losses = {name: whole - without(groups[name], sample) for name in progress(list(groups), "sensors")}
-    return dict(sorted(losses.items(), key=lambda item: -item[1])), len(sample)
+def signals_and_sensors(model: Model) -> tuple[Parts, Parts]:
+    """What can go missing: each signal, and each sensor that gives several signals."""
+    spec = model.notes.windows
+    if spec is None:
+        features = [feature.name for feature in model.schema.features]
+        signals = sensors(features)
+        whole = _by_first_word(features)
+    else:
+        signals = _few_enough({signal.name: _features_of(spec, [signal.name]) for signal in spec.signals})
+        whole = {sensor: _features_of(spec, names) for sensor, names in _signals_by_sensor(spec).items()}
+    tells_more = 1 < len(whole) < len(signals)
+    return signals, whole if tells_more else {}
 
 
-def seconds_per_row(runtime: Runtime, rows: Rows) -> float:
+def _signals_by_sensor(spec: WindowSpec) -> Parts:
+    """By file or topic. If one file held them all, by the start of their names, as in gyro_x."""
+    by_source: Parts = {}
+    for signal in spec.signals:
+        by_source.setdefault(signal.sensor or signal.name, []).append(signal.name)
+    if 1 < len(by_source) < len(spec.signals):
+        return by_source
+    return _by_first_word([signal.name for signal in spec.signals])
+
+
+def _by_first_word(names: Sequence[str]) -> Parts:
+    parts: Parts = {}
+    for name in names:
+        start = _FIRST_WORD.match(name)
+        parts.setdefault(f"{start[0]}*" if start else name, []).append(name)
+    return parts
+
+
+def _features_of(spec: WindowSpec, names: Sequence[str]) -> list[str]:
+    """The features that need any of these signals."""
+    return [feature for signal in spec.signals if signal.name in names for feature in signal.features]
+
+
+def _few_enough(parts: Parts) -> Parts:
+    """The parts, or if they are too many to draw, runs of neighbours."""
+    if len(parts) <= _MOST_PARTS:
+        return parts
+    joined = {}
+    for run in np.array_split(list(parts), _MOST_PARTS // 2):
+        joined[f"{run[0]} to {run[-1]}"] = [feature for name in run for feature in parts[name]]
+    return joined
+
+
+def sensor_losses(model: Model, tests: Sequence[Test]) -> Losses:
+    """The accuracy that these tests together lose without each of a model's signals and sensors."""
+    signals, whole = signals_and_sensors(model)
+    tests = _affordable(tests, next(iter(signals.values())), len(signals) + len(whole))
+    with_all = _accuracy_without([], tests)
+
+    def losses(parts: Parts) -> dict[str, float]:
+        lost = {name: with_all - _accuracy_without(parts[name], tests) for name in progress(parts, "sensors")}
+        return dict(sorted(lost.items(), key=lambda item: -item[1]))
+
+    return Losses(losses(signals), losses(whole), sum(len(rows) for _, rows in tests))
+
+
+def _affordable(tests: Sequence[Test], features: list[str], repeats: int) -> list[Test]:
+    """The tests, with as many of their rows as can be answered so many times in `_SENSOR_SECONDS`."""
+    runtime, rows = tests[0]
+    trial = rows.sample(_FEWEST_ROWS)
+    start = time.perf_counter()
+    _accuracy_without(features, [(runtime, trial)])
+    row_seconds = (time.perf_counter() - start) / len(trial)
+    affordable = np.clip(_SENSOR_SECONDS / row_seconds / repeats, _FEWEST_ROWS, _MOST_ROWS)
+    share = affordable / sum(len(rows) for _, rows in tests)
+    return [(runtime, rows.sample(max(1, round(share * len(rows))))) for runtime, rows in tests]
+
+
+def _accuracy_without(features: list[str], tests: Sequence[Test]) -> float:
+    accuracies = []
+    for runtime, rows in tests:
+        table = rows.features.copy()
+        table[features] = np.nan
+        accuracies.append(main_score(runtime, replace(rows, features=table)))
+    return float(np.average(accuracies, weights=[len(rows) for _, rows in tests]))
+
+
+def seconds_per_row(runtime: Runtime, schema: Schema, rows: Rows) -> float:
     """The median time that this machine takes to answer for one row."""
-    answer: Callable[..., object] = runtime.predict_proba if rows.label else runtime.score_samples
-    matrix = rows.sample(_TIMED_ROWS).matrix()
-    times, deadline = [], time.perf_counter() + _TIMING_SECONDS
+    answer: Callable[..., object] = runtime.predict_proba if runtime.classes else runtime.score_samples
+    matrix = rows.sample(_TIMED_ROWS).matrix(schema)
+    deadline = time.perf_counter() + _TIMING_SECONDS
+    times = []
     for index in range(_TIMED_ROWS):
-        row, start = matrix[index % len(matrix)][None], time.perf_counter()
+        row = matrix[index % len(matrix)][None]
+        start = time.perf_counter()
         answer(row)
         times.append(time.perf_counter() - start)
         if start > deadline:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -67,6 +67,9 @@ class Rows:
             None if self.groups is None else self.groups[chosen],
             self.kept if self.kept.empty else self.kept.iloc[chosen],
         )
+
+    def without_labels(self) -> Rows:
+        return replace(self, labels=None)
 
     def sample(self, most: int) -> Rows:
         if len(self) <= most:

@@ -1,27 +1,23 @@
-"""Scoring a runtime on rows, before, while and after it learns a stream."""
+"""A model's answers to some rows, beside the truth."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from edgepc.data.tables import place_of
 from edgepc.data.tables.checks import UNKNOWN, find_words
-from edgepc.progress import progress
 from edgepc.report import metrics
+from edgepc.report.metrics import Mask
+from edgepc.report.rows import Rows
 from edgepc_device import Runtime
 from edgepc_device.model.circuit import Floats, Ints
 from edgepc_device.model.model import MAX_CLASSES
-from edgepc_device.model.schema import Schema
 from edgepc_device.model.vocabulary import Vocabulary, Word, spelling
-
-_BATCH_ROWS = 10_000
-_STREAM_STEPS = 20
 
 
 class Figure(NamedTuple):
@@ -31,106 +27,123 @@ class Figure(NamedTuple):
 
 
 FIGURES = {
-    "accuracy": Figure("accuracy", ".1%", "rows classified right"),
+    "accuracy": Figure("accuracy", ".1%", "classified right"),
     "log_loss": Figure("log loss", ".3f", "nats; lower is better"),
     "calibration_error": Figure("calibration error", ".1%", "confidence against accuracy"),
     "log_likelihood": Figure("log-likelihood", ",.2f", "nats a row; higher is better"),
 }
 
 
-@dataclass(frozen=True)
-class Rows:
-    """A table for a model: its features, and its label column unless the model is a density."""
+@dataclass(frozen=True, eq=False)
+class Watched:
+    """What `--watch` adds to each row's answer."""
 
-    table: pd.DataFrame
-    schema: Schema
-    label: str | None
-
-    def __len__(self) -> int:
-        return len(self.table)
-
-    @property
-    def features(self) -> pd.DataFrame:
-        return self.table.drop(columns=self.label) if self.label else self.table
-
-    def matrix(self) -> NDArray[Any]:
-        """The features in the form that a runtime takes fastest, for giving it one row at a time."""
-        return (
-            self.schema.encode(self.features) if self.schema.takes_indices else self.features.to_numpy(object)
-        )
-
-    def sample(self, most: int) -> Rows:
-        return self if len(self) <= most else replace(self, table=self.table.sample(most, random_state=0))
+    alarm: Mask
+    sure: Mask  # all false from a density
+    causes: Sequence[Sequence[str]]  # the features that the alarm names
+    stuck: Sequence[Sequence[str]]  # the signals that were taken as missing, because they stuck at one value
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
+class Answers:
+    """What a model says of each row."""
+
+    log_likelihoods: Floats
+    proba: Floats  # (rows, classes); a density has no classes
+    watched: Watched | None = None
+
+
+def answer_rows(runtime: Runtime, rows: Rows) -> Answers:
+    """Answer each row on its own. `replay.answer` can take time into account."""
+    log_likelihoods = [runtime.score_samples(batch) for batch in rows.batches("scoring")]
+    proba = _proba(runtime, rows) if runtime.classes else np.empty((len(rows), 0))
+    return Answers(np.concatenate(log_likelihoods), proba)
+
+
+def _proba(runtime: Runtime, rows: Rows) -> Floats:
+    return np.concatenate([runtime.predict_proba(batch) for batch in rows.batches("predicting")])
+
+
+@dataclass(frozen=True, eq=False)
 class Predictions:
     """A classifier's answers beside the truth. Classes that it lacks come last, with probability 0."""
 
+    rows: Rows
     classes: list[Word]
     known: int  # how many of the classes the model has
     truth: Ints
     proba: Floats
 
+    @classmethod
+    def of(cls, rows: Rows, classes: Sequence[Word], proba: Floats) -> Predictions:
+        assert rows.labels is not None
+        column = str(rows.labels.name)
+        truth = find_words(rows.labels.to_frame(), column, Vocabulary(classes))
+        is_unknown = truth == UNKNOWN
+        codes, unknown = pd.factorize(rows.labels[is_unknown].map(spelling).astype(object))
+        if len(unknown) > MAX_CLASSES:
+            raise ValueError(f"column {column!r} holds {len(unknown):,} labels that the model does not know")
+        truth[is_unknown] = len(classes) + codes
+        padded = np.pad(proba, [(0, 0), (0, len(unknown))])
+        return cls(rows, [*classes, *unknown], len(classes), truth, padded)
 
-def batches(table: pd.DataFrame, description: str) -> Iterator[pd.DataFrame]:
-    for start in progress(range(0, len(table), _BATCH_ROWS), description):
-        yield table.iloc[start : start + _BATCH_ROWS]
+    @property
+    def unknown_classes(self) -> list[Word]:
+        return self.classes[self.known :]
+
+    @cached_property
+    def guesses(self) -> Ints:
+        return self.proba.argmax(axis=1)
+
+    @cached_property
+    def right(self) -> Mask:
+        return np.asarray(self.guesses == self.truth)
+
+    @property
+    def accuracy(self) -> float:
+        return float(self.right.mean())
+
+    def run_accuracies(self) -> Floats:
+        """In the order of `rows.run_names`."""
+        run_of_row = self.rows.run_of_row
+        return np.bincount(run_of_row, self.right) / np.bincount(run_of_row)
 
 
-def predictions(runtime: Runtime, rows: Rows) -> Predictions:
-    known = Vocabulary(runtime.classes)
-    truth = find_words(rows.table, str(rows.label), known)
-    codes, unknown = pd.factorize(rows.table[rows.label][truth == UNKNOWN].map(spelling).astype(object))
-    if len(unknown) > MAX_CLASSES:
-        raise ValueError(f"column {rows.label!r} holds {len(unknown):,} labels that the model does not know")
-    truth[truth == UNKNOWN] = len(known) + codes
-    proba = np.concatenate([runtime.predict_proba(batch) for batch in batches(rows.features, "predicting")])
-    return Predictions(
-        [*known.words, *unknown], len(known), truth, np.pad(proba, [(0, 0), (0, len(unknown))])
-    )
-
-
-def log_likelihoods(runtime: Runtime, rows: Rows) -> Floats:
-    return np.concatenate([runtime.score_samples(batch) for batch in batches(rows.features, "scoring")])
-
-
-def main_score(runtime: Runtime, rows: Rows) -> float:
-    """A classifier's accuracy, or a density's mean log-likelihood."""
-    if not rows.label:
-        return float(log_likelihoods(runtime, rows).mean())
-    answers = predictions(runtime, rows)
-    return metrics.accuracy(answers.truth, answers.proba)
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Scores:
-    log_likelihoods: Floats
-    answers: Predictions | None
+    """All that is known of how a model did on some rows."""
+
+    rows: Rows
+    answers: Answers
+    predictions: Predictions | None  # None from a density
 
     @classmethod
-    def of(cls, runtime: Runtime, rows: Rows) -> Scores:
-        return cls(log_likelihoods(runtime, rows), predictions(runtime, rows) if rows.label else None)
+    def of(cls, rows: Rows, classes: Sequence[Word], answers: Answers) -> Scores:
+        return cls(rows, answers, Predictions.of(rows, classes, answers.proba) if classes else None)
 
     def figures(self) -> dict[str, float]:
+        """By the keys of `FIGURES`."""
         figures = {}
-        if self.answers:
-            truth, proba = self.answers.truth, self.answers.proba
+        if self.predictions:
+            truth = self.predictions.truth
+            proba = self.predictions.proba
             figures["accuracy"] = metrics.accuracy(truth, proba)
             figures["log_loss"] = metrics.log_loss(truth, proba)
             figures["calibration_error"] = metrics.expected_calibration_error(truth, proba)
-        return figures | {"log_likelihood": float(self.log_likelihoods.mean())}
+        figures["log_likelihood"] = float(self.answers.log_likelihoods.mean())
+        return figures
 
 
-def learn(runtime: Runtime, stream: Rows) -> Iterator[int]:
-    """Learn a stream row by row, as the agent does, pausing at times to give the number of rows so far."""
-    # Squares: the first rows change the most.
-    pauses = set(np.ceil(len(stream) * np.linspace(0, 1, _STREAM_STEPS + 1) ** 2).astype(int).tolist())
-    matrix, labels = stream.matrix(), stream.table[stream.label].tolist() if stream.label else None
-    for row in progress(range(len(stream)), "adapting"):
-        try:
-            runtime.update(matrix[row : row + 1], labels and labels[row : row + 1])
-        except ValueError as error:
-            raise ValueError(f"{place_of(stream.table, row)}: {error}") from None
-        if row + 1 in pauses:
-            yield row + 1
+@dataclass(frozen=True)
+class Curve:
+    """The `main_score` of some rows, as a stream is learned."""
+
+    scores: dict[int, float]  # by how many rows of the stream had been learned
+    frozen: float  # that of the bundle alone
+
+
+def main_score(runtime: Runtime, rows: Rows) -> float:
+    """A classifier's accuracy, or a density's mean log-likelihood, with each row answered on its own."""
+    if runtime.classes:
+        return Predictions.of(rows, runtime.classes, _proba(runtime, rows)).accuracy
+    return float(answer_rows(runtime, rows).log_likelihoods.mean())

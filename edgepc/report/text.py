@@ -10,7 +10,8 @@ from edgepc.report.content import Section, Table
 def as_text(sections: Iterable[Section]) -> str:
     paragraphs = []
     for section in sections:
-        lines = [section.text] * bool(section.text) + [f"- {point}" for point in section.points]
+        lines = [section.text] if section.text else []
+        lines += [f"- {point}" for point in section.points]
         lines += table_lines(section.table) if section.table else []
         if lines:
             paragraphs.append("\n  ".join([section.title, *lines]))
@@ -20,10 +21,11 @@ def as_text(sections: Iterable[Section]) -> str:
 def table_lines(table: Table) -> list[str]:
     rows = [table.header, *table.rows] if table.header else table.rows
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join(
-            cell.rjust(width) if index in table.numeric else cell.ljust(width)
-            for index, (cell, width) in enumerate(zip(row, widths, strict=True))
-        ).rstrip()
-        for row in rows
-    ]
+    lines = []
+    for row in rows:
+        cells = [
+            cell.rjust(widths[column]) if column in table.numeric else cell.ljust(widths[column])
+            for column, cell in enumerate(row)
+        ]
+        lines.append("  ".join(cells).rstrip())
+    return lines

@@ -1,30 +1,153 @@
-"""What `edgepc train` says of the model that it has made."""
+"""What `edgepc train` says of the model that it has made, and of its answers to held-out rows."""
 
 from __future__ import annotations
 
+from dataclasses import dataclass
+from functools import cached_property
+
 import numpy as np
+from scipy.special import logsumexp
 
 from edgepc.pipeline import Trained
-from edgepc.report.content import counted, listed, printable
+from edgepc.report import findings, probes
+from edgepc.report.content import Headline, Report, Section, byte_size, counted, listed, printable
 from edgepc.report.rows import Rows
+from edgepc.report.scoring import Answers, Predictions, Scores
+from edgepc.report.summary import summary_lines
+from edgepc_device import Runtime
+from edgepc_device.learning.learner import Learner
+from edgepc_device.model.model import Model
 
 _MOST_FEATURES = 60
 _LONGEST_NAME = 40  # with room for a count after it
+_NOTHING_HELD_OUT = "nothing could be held out, so there is no score: try `edgepc evaluate` on other data"
 
 
-def training_lines(rows: Rows, trained: Trained) -> list[str]:
-    model = trained.model
+@dataclass(frozen=True, eq=False)
+class Training:
+    """What `edgepc train` read, and what it made of that."""
+
+    rows: Rows
+    trained: Trained
+
+    @cached_property
+    def scores(self) -> Scores | None:
+        """Those of the held-out rows, each answered by a model that was fitted without it."""
+        held_out = self.trained.held_out
+        if not len(held_out.rows):
+            return None
+        answers = Answers(logsumexp(held_out.log_joint, axis=1), self.trained.held_out_proba)
+        return Scores.of(self.rows.subset(held_out.rows), self.trained.model.classes.words, answers)
+
+    @cached_property
+    def divided_runs(self) -> list[str]:
+        """The runs that one model was both fitted to and scored on."""
+        run_of_row = self.rows.run_of_row
+        sizes = np.bincount(run_of_row)
+        divided = np.zeros(len(sizes), bool)
+        for trial in self.trained.trials:
+            held = np.bincount(run_of_row[trial.held_out], minlength=len(sizes))
+            divided |= (held > 0) & (held < sizes)
+        return [self.rows.run_names[run] for run in np.flatnonzero(divided)]
+
+    @property
+    def held_out_parts(self) -> str:
+        rows = self.rows
+        if rows.groups is None and rows.times is None:
+            return "rows"
+        if not self.divided_runs:
+            return f"{rows.run_noun}s"
+        if len(self.divided_runs) == len(rows.run_names):
+            return "stretches of time"
+        return f"{rows.run_noun}s and stretches of time"
+
+    def caveats(self) -> list[str]:
+        """Why the score may be too high. Each starts in lower case, and has no full stop."""
+        rows = self.rows
+        if self.held_out_parts == "rows":
+            return ["rows that are close in time flatter each other: if these are a sequence, pass --time"]
+        if self.divided_runs:
+            names = listed(self.divided_runs, 3)
+            return [
+                f"other parts of the same {rows.run_noun} were learned ({names}), so a new {rows.run_noun} "
+                f"may score less: record each class in two or more {rows.run_noun}s"
+            ]
+        return []
+
+
+def training_lines(training: Training) -> list[str]:
+    scores = training.scores
+    lines = _description(training)
+    if not scores:
+        return [*lines, _NOTHING_HELD_OUT]
+    held_out = f"held-out {training.held_out_parts}"
+    if not scores.predictions:
+        return [*lines, f"mean log-likelihood on {held_out}: {scores.figures()['log_likelihood']:,.2f}"]
+    return [*lines, *summary_lines(scores.predictions, f"accuracy on {held_out}"), *training.caveats()]
+
+
+def _description(training: Training) -> list[str]:
+    rows = training.rows
+    model = training.trained.model
     kind = "classifier" if model.classes else "density, without labels,"
     features = []
     for feature in model.schema.features:
-        values = f" ({counted(feature.size, 'value')})" if feature.categories else ""
-        features.append(printable(feature.name, _LONGEST_NAME) + values if values else feature.name)
+        name = printable(feature.name, _LONGEST_NAME)
+        features.append(f"{name} ({counted(feature.size, 'value')})" if feature.categories else feature.name)
     lines = [
         f"trained a {kind} on {counted(len(rows), rows.noun)}",
         f"{counted(len(features), 'feature')}: {listed(features, _MOST_FEATURES)}",
     ]
     if model.classes:
-        counts = zip(model.classes.words, np.bincount(trained.data.labels), strict=True)
+        counts = zip(model.classes.words, np.bincount(training.trained.data.labels), strict=True)
         classes = [f"{printable(name, _LONGEST_NAME)} ({count:,})" for name, count in counts]
         lines.append(f"{counted(len(classes), 'class')}: {listed(classes)}")
     return lines
+
+
+def training_report(training: Training, name: str, bundle_bytes: int) -> Report:
+    from edgepc.report import sections  # matplotlib is slow to load, and text does not need it
+
+    rows = training.rows
+    scores = training.scores
+    title = f"Training of {name}"
+    size = Headline("Size", byte_size(bundle_bytes), "the bundle on disk")
+    learned = Section("What was learned", points=list(map(findings.sentence, _description(training))), wide=True)
+    if not scores:
+        return Report(title, "", [size], [learned], [findings.sentence(_NOTHING_HELD_OUT)])
+    subtitle = (
+        f"Scores on held-out {training.held_out_parts}. Each of {counted(len(scores.rows), rows.noun)} was "
+        "answered by a model that was fitted without it."
+    )
+    headlines = [*sections.score_headlines(scores), size]
+    if not scores.predictions:
+        return Report(title, subtitle, headlines, [*sections.density_sections(scores), learned])
+    losses = probes.sensor_losses(training.trained.model, _held_out_tests(training))
+    body = [
+        Section("What to know before shipping", points=_findings(scores.predictions, losses), wide=True),
+        *sections.class_sections(scores.predictions),
+        *sections.confidence_sections(scores.predictions),
+        *sections.sensor_sections(losses, rows.noun),
+        *sections.run_sections(scores.predictions),
+        learned,
+    ]
+    return Report(title, subtitle, headlines, body, list(map(findings.sentence, training.caveats())))
+
+
+def _findings(predictions: Predictions, losses: probes.Losses) -> list[str]:
+    return [
+        *findings.about_accuracy(predictions),
+        *findings.about_classes(predictions),
+        *findings.about_confidence(predictions),
+        *findings.about_sensors(losses),
+    ]
+
+
+def _held_out_tests(training: Training) -> list[probes.Test]:
+    model = training.trained.model
+    tests = []
+    for trial in training.trained.trials:
+        if len(trial.held_out):
+            runtime = Runtime(Learner(Model.trained(model.schema, model.classes, trial.circuit)))
+            tests.append((runtime, training.rows.subset(trial.held_out)))
+    return tests

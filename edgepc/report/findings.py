@@ -1,0 +1,147 @@
+"""What a classifier's scores mean, in sentences."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edgepc.report import metrics
+from edgepc.report.content import counted, listed, percent, printable
+from edgepc.report.probes import Losses
+from edgepc.report.scoring import Predictions
+
+_BLOCKS = 10  # that a lone run is cut into, for its interval
+_NOTABLE_GAP = 0.05  # between confidence and accuracy
+_HIGH_CONFIDENCE = 0.9
+
+
+@dataclass(frozen=True)
+class Interval:
+    """Where the accuracy on more such data lies, 95 times in 100."""
+
+    low: float
+    high: float
+    basis: str  # what it takes to be independent
+
+    def __str__(self) -> str:
+        return f"95% interval {percent(self.low)} to {percent(self.high)}, {self.basis}"
+
+
+def interval(predictions: Predictions) -> Interval:
+    """Over the largest parts of which there are several: groups of runs, runs, blocks of time, or rows."""
+    rows = predictions.rows
+    runs = len(rows.run_names)
+    groups = 0 if rows.groups is None else len(np.unique(rows.groups))
+    if rows.groups is not None and 1 < groups < runs:
+        parts = rows.groups
+        basis = f"over {groups:,} groups of {rows.run_noun}s"
+    elif runs > 1:
+        parts = rows.run_of_row
+        basis = f"over {counted(runs, rows.run_noun)}"
+    elif rows.times is not None and len(rows) >= _BLOCKS:
+        parts = np.arange(len(rows)) * _BLOCKS // len(rows)
+        basis = f"over {_BLOCKS} blocks of time in one {rows.run_noun}"
+    else:
+        bounds = metrics.accuracy_interval(predictions.accuracy, len(rows))
+        return Interval(*bounds, f"if the {rows.noun}s are independent")
+    return Interval(*metrics.interval_over_runs(predictions.right, parts), basis)
+
+
+def commonest_class(predictions: Predictions) -> tuple[str, float]:
+    """Its name, and the accuracy of always guessing it."""
+    counts = np.bincount(predictions.truth)
+    return printable(predictions.classes[counts.argmax()]), counts.max() / counts.sum()
+
+
+def run_range(predictions: Predictions) -> str:
+    """How the runs differ, as a phrase. Empty for one run."""
+    rows = predictions.rows
+    if len(rows.run_names) == 1:
+        return ""
+    accuracies = predictions.run_accuracies()
+    if accuracies.min() == accuracies.max():
+        return f"every {rows.run_noun} scores {percent(accuracies[0])}"
+    worst = printable(rows.run_names[accuracies.argmin()])
+    return f"the {rows.run_noun}s range from {percent(accuracies.min())} ({worst}) to {percent(accuracies.max())}"
+
+
+def usual_mistake(predictions: Predictions, chosen: metrics.Mask) -> tuple[str, float]:
+    """The commonest wrong answer to some rows, and the share of them that get it. Empty if all are right."""
+    wrong = predictions.guesses[chosen & ~predictions.right]
+    if not len(wrong):
+        return "", 0.0
+    counts = np.bincount(wrong)
+    return printable(predictions.classes[counts.argmax()]), counts.max() / chosen.sum()
+
+
+def sentence(phrase: str) -> str:
+    return f"{phrase[0].upper()}{phrase[1:]}."
+
+
+def about_accuracy(predictions: Predictions) -> list[str]:
+    rows = predictions.rows
+    commonest, guessing = commonest_class(predictions)
+    points = [
+        f"It is right on {percent(predictions.accuracy)} of {counted(len(rows), rows.noun)} "
+        f"({interval(predictions)}). Always answering “{commonest}” would score {percent(guessing)}."
+    ]
+    if spread := run_range(predictions):
+        points.append(sentence(spread))
+    return points
+
+
+def about_classes(predictions: Predictions) -> list[str]:
+    noun = predictions.rows.noun
+    scores = metrics.class_scores(predictions.truth, predictions.proba)
+    points = []
+    if predictions.accuracy < 1:
+        weakest = int(np.nanargmin(scores.recall))
+        rival, share = usual_mistake(predictions, predictions.truth == weakest)
+        points.append(
+            f"The weakest class is “{printable(predictions.classes[weakest])}”: "
+            f"{percent(scores.recall[weakest])} of its {noun}s are found, and "
+            f"{percent(share)} are taken for “{rival}”."
+        )
+    if unknown := predictions.unknown_classes:
+        points.append(
+            f"The model has never seen these classes, so their {noun}s are all wrong: {listed(unknown)}."
+        )
+    if untested := [name for name, count in zip(predictions.classes, scores.rows, strict=True) if not count]:
+        points.append(f"No {noun} tests these classes: {listed(untested)}.")
+    return points
+
+
+def about_confidence(predictions: Predictions) -> list[str]:
+    points = []
+    answered, wrong = metrics.answered_and_wrong(predictions.truth, predictions.proba, _HIGH_CONFIDENCE)
+    if answered.any():
+        points.append(
+            f"If it answers only when it is {_HIGH_CONFIDENCE:.0%} confident, it answers "
+            f"{percent(answered.sum() / len(predictions.rows))} of the {predictions.rows.noun}s, and "
+            f"{percent(wrong.sum() / answered.sum())} of those answers are wrong."
+        )
+    confidence = float(predictions.proba.max(axis=1).mean())
+    if abs(confidence - predictions.accuracy) > _NOTABLE_GAP:
+        direction = "over" if confidence > predictions.accuracy else "under"
+        points.append(
+            f"It is {direction}confident: it gives its answers a mean probability of {percent(confidence)}. "
+            "Allow for that in any threshold."
+        )
+    return points
+
+
+def about_sensors(losses: Losses) -> list[str]:
+    if not losses.sensors:
+        return _about_largest_loss("It", losses.signals)
+    return [
+        *_about_largest_loss("Of whole sensors, it", losses.sensors),
+        *_about_largest_loss("Of single signals, it", losses.signals),
+    ]
+
+
+def _about_largest_loss(subject: str, losses: dict[str, float]) -> list[str]:
+    name, loss = next(iter(losses.items()))
+    if loss <= 0:
+        return []
+    return [f"{subject} depends most on {printable(name)}, without which it loses {100 * loss:.1f} points."]

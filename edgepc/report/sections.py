@@ -1,0 +1,187 @@
+"""The sections that show a model's scores, on the pages of `train` and `evaluate` alike."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from edgepc.report import charts, findings, grids, metrics, timelines
+from edgepc.report.content import Headline, Section, Table, counted, listed, percent, printable
+from edgepc.report.probes import Losses
+from edgepc.report.scoring import FIGURES, Predictions, Scores, Watched
+
+_CONFIDENCES = (0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
+_LEAST_LIKELY_ROWS = 10
+_LOWEST_DRAWN = 0.01  # the share of a histogram's rows that join its first bar, so that outliers leave it room
+_MOST_CLASSES_OF_A_RUN = 4
+
+
+def score_headlines(scores: Scores, frozen: Scores | None = None) -> list[Headline]:
+    headlines = []
+    for key, value in scores.figures().items():
+        name, form, detail = FIGURES[key]
+        if frozen:
+            detail = f"frozen: {frozen.figures()[key]:{form}}"
+        elif key == "accuracy" and scores.predictions:
+            interval = findings.interval(scores.predictions)
+            detail = f"likely {interval.low:.0%} to {interval.high:.0%}"
+        headlines.append(Headline(name.capitalize(), f"{value:{form}}", detail))
+    return headlines
+
+
+def run_sections(predictions: Predictions, watched: Watched | None = None) -> list[Section]:
+    """Each run's accuracy, and its answers over time. None for a lone table that is no sequence."""
+    rows = predictions.rows
+    runs = len(rows.run_names)
+    if runs == 1 and rows.times is None:
+        return []
+    text = "The upper band is the truth, and the one below it is the answer."
+    if watched:
+        text += " A red line under them is the alarm."
+    text += f" Each {rows.run_noun} is drawn at full width, with long pauses shortened."
+    if runs > timelines.MOST_RUNS:
+        text += f" These are the worst {timelines.MOST_RUNS} of {runs:,}."
+    picture = timelines.answers_over_time(predictions, watched.alarm if watched else None)
+    sections = [Section("Answers over time", text, picture=picture, wide=True)]
+    if runs > 1:
+        title = f"Accuracy of each {rows.run_noun}"
+        sections.append(Section(title, "The worst come first.", table=_run_table(predictions), wide=True))
+    return sections
+
+
+def _run_table(predictions: Predictions) -> Table:
+    rows = predictions.rows
+    accuracies = predictions.run_accuracies()
+    lines = []
+    for run in np.argsort(accuracies, kind="stable"):
+        in_run = rows.run_of_row == run
+        classes = [predictions.classes[index] for index in np.unique(predictions.truth[in_run])]
+        mistake, share = findings.usual_mistake(predictions, in_run)
+        lines.append(
+            [
+                printable(rows.run_names[run]),
+                f"{in_run.sum():,}",
+                percent(accuracies[run]),
+                listed(classes, _MOST_CLASSES_OF_A_RUN),
+                f"{mistake} ({percent(share)})" if mistake else "",
+            ]
+        )
+    header = [rows.run_noun, f"{rows.noun}s", "accuracy", "true classes", "commonest wrong answer"]
+    return Table(header, lines, numeric=[1, 2])
+
+
+def class_sections(predictions: Predictions, frozen: Predictions | None = None) -> list[Section]:
+    noun = predictions.rows.noun
+    counts = metrics.confusion(predictions.truth, predictions.proba)
+    wide = len(predictions.classes) > grids.MOST_IN_HALF_WIDTH
+    return [
+        Section(
+            "Confusion matrix",
+            f"The colour is the share of the true class's {noun}s.",
+            picture=grids.confusion_matrix(counts, predictions.classes),
+            wide=wide,
+        ),
+        Section(
+            "Scores per class",
+            f"Recall: how many of a class's {noun}s are found. Precision: how often that answer is right.",
+            table=_class_table(predictions, frozen),
+            wide=wide,
+        ),
+    ]
+
+
+def _class_table(predictions: Predictions, frozen: Predictions | None) -> Table:
+    scores = metrics.class_scores(predictions.truth, predictions.proba)
+    header = ["class", f"{predictions.rows.noun}s", "precision", "recall", "F1"]
+    columns = [scores.precision, scores.recall, scores.f1]
+    if frozen:  # Its classes may be in another order, so it is scored row by row.
+        found = np.bincount(predictions.truth, frozen.right, len(predictions.classes))
+        header.append("frozen recall")
+        columns.append(found / np.where(scores.rows, scores.rows, np.nan))
+    lines = [
+        [printable(name), f"{count:,}", *map(percent, shares)]
+        for name, count, *shares in zip(predictions.classes, scores.rows, *columns, strict=True)
+    ]
+    return Table(header, lines, numeric=range(1, len(header)))
+
+
+def confidence_sections(predictions: Predictions) -> list[Section]:
+    noun = predictions.rows.noun
+    overall, by_class = _confidence_tables(predictions)
+    return [
+        Section(
+            "Calibration",
+            "Below the diagonal, the model is surer than it should be.",
+            picture=charts.calibration(metrics.reliability(predictions.truth, predictions.proba), noun),
+        ),
+        Section(
+            "Answering only when confident",
+            "A robot can act on an answer only if its probability reaches a threshold. "
+            f"A higher one answers fewer {noun}s, and should make fewer mistakes.",
+            table=overall,
+        ),
+        Section(
+            "Answering only when confident, by true class",
+            f"At each threshold: the {noun}s that are answered, and in brackets those answered wrongly.",
+            table=by_class,
+            wide=True,
+        ),
+    ]
+
+
+def _confidence_tables(predictions: Predictions) -> tuple[Table, Table]:
+    thresholds = [f"{confidence:.0%}" if confidence else "none" for confidence in _CONFIDENCES]
+    overall = []
+    by_class = [[printable(name)] for name in predictions.classes]
+    for confidence, threshold in zip(_CONFIDENCES, thresholds, strict=True):
+        answered, wrong = metrics.answered_and_wrong(predictions.truth, predictions.proba, confidence)
+        share_answered = percent(answered.sum() / len(predictions.rows))
+        share_wrong = percent(wrong.sum() / answered.sum()) if answered.any() else "-"
+        overall.append([threshold, f"{answered.sum():,}", share_answered, f"{wrong.sum():,}", share_wrong])
+        for line, class_answered, class_wrong in zip(by_class, answered, wrong, strict=True):
+            line.append(f"{class_answered:,} ({class_wrong:,})")
+    header = ["threshold", "answered", "of all", "wrong", "of answered"]
+    return (
+        Table(header, overall, numeric=range(1, len(header))),
+        Table(["class", *thresholds], by_class, numeric=range(1, 1 + len(thresholds))),
+    )
+
+
+def sensor_sections(losses: Losses, noun: str) -> list[Section]:
+    text = f"Its features are marginalised out. Measured on {counted(losses.rows, noun)}, each on its own."
+    sections = []
+    if losses.sensors:
+        picture = charts.accuracy_losses(losses.sensors)
+        sections.append(Section("When a whole sensor is missing", text, picture=picture))
+    picture = charts.accuracy_losses(losses.signals)
+    return [*sections, Section("When one signal is missing", text, picture=picture)]
+
+
+def density_sections(scores: Scores) -> list[Section]:
+    rows = scores.rows
+    values = scores.answers.log_likelihoods
+    drawn = np.maximum(values, np.quantile(values, _LOWEST_DRAWN))
+    least_likely = np.argsort(values, kind="stable")[:_LEAST_LIKELY_ROWS]
+    lines = [[rows.place(row), f"{values[row]:,.2f}"] for row in least_likely]
+    return [
+        *_density_over_time(scores, drawn),
+        Section(
+            f"Log-likelihood of the {rows.noun}s",
+            f"The lowest {_LOWEST_DRAWN:.0%} are counted in the first bar.",
+            picture=charts.histogram(drawn, "log-likelihood", rows.noun),
+        ),
+        Section(f"The least likely {rows.noun}s", table=Table([rows.noun, "log-likelihood"], lines, [1])),
+    ]
+
+
+def _density_over_time(scores: Scores, drawn: np.ndarray) -> list[Section]:
+    rows = scores.rows
+    if rows.times is None:
+        return []
+    watched = scores.answers.watched
+    text = f"A {rows.noun} that lies low is unusual."
+    if watched:
+        text += " The alarm was on where the background is red."
+    if len(rows.run_names) > timelines.MOST_CURVES:
+        text += f" These are the least likely {timelines.MOST_CURVES} of {len(rows.run_names):,}."
+    picture = timelines.likelihood_over_time(rows, drawn, watched.alarm if watched else None)
+    return [Section("Log-likelihood over time", text, picture=picture, wide=True)]

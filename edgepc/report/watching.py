@@ -1,0 +1,66 @@
+"""What `--watch` found: alarms, stuck signals, and how far sure answers can be trusted."""
+
+from __future__ import annotations
+
+from collections import Counter
+from itertools import chain
+
+import numpy as np
+
+from edgepc.report.content import Table, counted, listed, percent, printable
+from edgepc.report.rows import Rows
+from edgepc.report.scoring import Scores, Watched
+from edgepc_device.model.circuit import Ints
+
+_MOST_CAUSES = 3
+
+
+def alarms(rows: Rows, watched: Watched) -> list[Ints]:
+    """The rows of each alarm, from when it is raised until it or its run ends."""
+    found = []
+    for run in rows.runs():
+        changes = np.flatnonzero(np.diff(watched.alarm[run], prepend=False, append=False))
+        for start, end in changes.reshape(-1, 2):
+            found.append(run[start:end])
+    return found
+
+
+def watch_figures(scores: Scores, watched: Watched) -> dict[str, int]:
+    figures = {"alarms": len(alarms(scores.rows, watched)), "alarm_rows": int(watched.alarm.sum())}
+    if scores.predictions:
+        figures["sure"] = int(watched.sure.sum())
+        figures["sure_wrong"] = int((watched.sure & ~scores.predictions.right).sum())
+    return figures
+
+
+def about_watching(scores: Scores, watched: Watched) -> list[str]:
+    """Phrases, which start in lower case and have no full stop."""
+    figures = watch_figures(scores, watched)
+    rows = scores.rows
+    points = []
+    if scores.predictions and figures["sure"]:
+        points.append(
+            f"sure of {figures['sure']:,} answers ({percent(watched.sure.mean())}), of which "
+            f"{figures['sure_wrong']:,} are wrong ({percent(figures['sure_wrong'] / figures['sure'])})"
+        )
+    elif scores.predictions:
+        points.append("sure of no answer")
+    for name, count in Counter(chain.from_iterable(watched.stuck)).most_common():
+        points.append(f"took {printable(name)} as missing in {counted(count, rows.noun)}, where it was stuck")
+    if not figures["alarms"]:
+        return [*points, "no alarm"]
+    alarmed = f"{counted(figures['alarm_rows'], rows.noun)} ({percent(watched.alarm.mean())})"
+    return [*points, f"{counted(figures['alarms'], 'alarm')}, on for {alarmed}"]
+
+
+def alarm_table(rows: Rows, watched: Watched, most: int) -> Table | None:
+    """The longest alarms, in order of time."""
+    found = alarms(rows, watched)
+    longest = sorted(found, key=len, reverse=True)[:most]
+    lines = []
+    for alarm in sorted(longest, key=lambda alarm: alarm[0]):
+        named = Counter(chain.from_iterable(watched.causes[row] for row in alarm))
+        causes = [name for name, _ in named.most_common(_MOST_CAUSES)]
+        lines.append([rows.place(alarm[0]), f"{len(alarm):,}", listed(causes)])
+    start = "alarm from" if len(found) <= most else f"the {most} longest alarms, from"
+    return Table([start, f"{rows.noun}s", "features"], lines, numeric=[1]) if lines else None
