@@ -22,10 +22,11 @@ def rejoined(pieces: Sequence[str], columns: Iterable[str]) -> list[str]:
     So `--ignore "speed, km/h"` finds a column of that name, unless there are columns "speed" and "km/h".
     """
     known = {_key(column): column for column in columns}
+    most_pieces = 1 + max((key.count(",") for key in known), default=0)
     names = []
     start = 0
     while start < len(pieces):
-        end = _end_of_name(pieces, start, known)
+        end = _end_of_name(pieces[: start + most_pieces], start, known)
         name = ",".join(pieces[start:end])
         names.append(name if end == start + 1 else known[_key(name)])
         start = end
@@ -33,8 +34,7 @@ def rejoined(pieces: Sequence[str], columns: Iterable[str]) -> list[str]:
 
 
 def _end_of_name(pieces: Sequence[str], start: int, known: dict[str, str]) -> int:
-    most_pieces = 1 + max((key.count(",") for key in known), default=0)
-    for end in range(min(len(pieces), start + most_pieces), start + 1, -1):
+    for end in range(len(pieces), start + 1, -1):
         parts = pieces[start:end]
         if _key(",".join(parts)) in known and not all(_key(part) in known for part in parts):
             return end

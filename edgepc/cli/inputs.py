@@ -43,7 +43,7 @@ def read_to_predict(model: Model, arguments: Namespace) -> Rows:
     if options.is_in_turn(arguments):
         time = _time_column(arguments.data, model, arguments)
     source = Source(arguments.label, arguments.label_from, time)
-    return _read(arguments.data, source, model, arguments, keep=arguments.keep, every_row=True)
+    return _read(arguments.data, source, model, arguments, predicting=True)
 
 
 def read_to_score(files: Sequence[Path], model: Model, arguments: Namespace) -> Rows:
@@ -107,14 +107,13 @@ def _read(
     source: Source,
     model: Model,
     arguments: Namespace,
-    keep: Sequence[str] = (),
-    every_row: bool = False,
+    predicting: bool = False,
 ) -> Rows:
     if arguments.logs:
         rows, _ = read_windows(files, source, arguments, _window_spec(model, arguments.bundle))
         return rows
     try:
-        return read_tables(files, source, arguments, schema=model.schema, keep=keep, every_row=every_row)
+        return read_tables(files, source, arguments, schema=model.schema, predicting=predicting)
     except ValueError as error:
         if model.notes.windows is None:
             raise

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from edgepc.cli import options
+from edgepc.cli.columns import rejoined
 from edgepc.data.logs.recordings import as_seconds
 from edgepc.data.tables import column_names, read_table
 from edgepc.data.tables.checks import check_values
@@ -35,14 +36,15 @@ def read_tables(
     arguments: Namespace,
     *,
     schema: Schema | None = None,
-    keep: Sequence[str] = (),
-    every_row: bool = False,
+    predicting: bool = False,
 ) -> Rows:
     """Rows for a model with this schema, or else for training. `source` says where labels and times are.
 
-    Rows that lack their label are left out, unless `every_row` is true.
+    For `predicting`, rows that lack their label stay, and the columns of --keep are read too.
     """
+    rejoin_names(arguments, files[:1], [feature.name for feature in schema.features] if schema else [])
     roles = [name for name in (source.label, source.time) if name is not None]
+    keep = arguments.keep if predicting else []
     categories = arguments.category if schema is None else []
     table = read_table(
         files,
@@ -54,7 +56,7 @@ def read_tables(
     )
     if schema:
         check_values(table, schema)
-    if source.label is not None and not every_row:
+    if source.label is not None and not predicting:
         table = with_labels(table, source.label)
     rows = Rows(
         features=table[list(schema.names.words)] if schema else table.drop(columns=roles),
@@ -64,6 +66,15 @@ def read_tables(
     if source.time is not None:
         rows = _in_order_of_time(replace(rows, times=_seconds(table, source.time)), source.time)
     return rows
+
+
+def rejoin_names(arguments: Namespace, files: Sequence[Path], known: Sequence[str] = ()) -> None:
+    """Undo the splitting of flags such as --ignore where it cut a name in `known`, or of a file's column."""
+    flags = [flag for flag in ("ignore", "category", "keep", "signals") if len(getattr(arguments, flag, ())) > 1]
+    if flags:
+        columns = [*known, *(name for file in files for name in header_of(file, arguments))]
+        for flag in flags:
+            setattr(arguments, flag, rejoined(getattr(arguments, flag), columns))
 
 
 def has_column(file: Path, name: str, arguments: Namespace) -> bool:

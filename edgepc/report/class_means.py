@@ -5,6 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from edgepc_device.model.circuit import TINY, Block, Circuit, Floats, Inputs, Kind
+from edgepc_device.model.model import Model
+
+_NO_SPREAD = 1e-6  # less is rounding
 
 
 def class_means(circuit: Circuit) -> Floats:
@@ -12,10 +15,31 @@ def class_means(circuit: Circuit) -> Floats:
 
     The mean is taken over transformed values, so for a warped feature it is a typical value.
     """
-    return circuit.inputs.restore(_moments(circuit)[0])
+    means, _ = _moments(circuit)
+    return circuit.inputs.restore(means)
 
 
-def overall_spread(circuit: Circuit) -> Floats:
+def standard_means(model: Model, bundle: Model) -> Floats:
+    """(classes, features): the newest branch that has each class, in the bundle's standard deviations."""
+    means = np.full((len(model.class_prior), len(model.schema)), np.nan)
+    for branch in model.branches:
+        means[branch.classes] = class_means(branch.circuit)
+    factory = bundle.factory.circuit
+    spread = _overall_spread(factory)
+    # A feature that was constant in training has no spread, and keeps its transformed units.
+    return factory.inputs.transform(means) / np.where(spread > _NO_SPREAD, spread, 1)
+
+
+def shifts(bundle: Model, adapted: Model) -> Floats:
+    """(classes, features): how far each class has moved. A new class is set against the mean of the others."""
+    after = standard_means(adapted, bundle)
+    known = standard_means(bundle, bundle)
+    before = np.tile(known.mean(axis=0), (len(after), 1))
+    before[: len(known)] = known
+    return after - before
+
+
+def _overall_spread(circuit: Circuit) -> Floats:
     """(features,): the standard deviation of transformed values, over all classes, which count alike."""
     means, squares = _moments(circuit).mean(axis=1)
     return np.asarray(np.sqrt(np.maximum(squares - means**2, 0)))
@@ -23,16 +47,17 @@ def overall_spread(circuit: Circuit) -> Floats:
 
 def _moments(circuit: Circuit) -> Floats:
     """(2, roots, features): the mean of each transformed value, and of its square."""
-    blocks, first = circuit.blocks(), circuit.unit_start
+    blocks = circuit.blocks()
     # Block -> (roots, units): the share of each root's probability that passes through each unit.
-    flows: dict[int, Floats] = {
-        block: np.equal.outer(circuit.roots, np.arange(first[block], first[block + 1])).astype(np.float64)
-        for block in circuit.root_blocks
-    }
+    flows: dict[int, Floats] = {}
+    for index in circuit.root_blocks:
+        units = np.arange(circuit.unit_start[index], circuit.unit_start[index + 1])
+        flows[index] = np.equal.outer(circuit.roots, units).astype(np.float64)
     weights = np.zeros((len(circuit.roots), len(circuit.inputs)))
     sums = np.zeros((2, *weights.shape))
     for index in reversed(range(len(blocks))):
-        block, flow = blocks[index], flows.pop(index, None)
+        block = blocks[index]
+        flow = flows.pop(index, None)
         if flow is None or block.kind == Kind.CATEGORICAL:
             continue
         if block.kind.is_leaf:
@@ -49,13 +74,17 @@ def _leaf_sums(leaf: Block, inputs: Inputs) -> tuple[Floats, Floats, Floats]:
     """Each unit's counts, sums and sums of squares."""
     if leaf.kind == Kind.MULTIVARIATE:
         size = len(leaf.links)
-        diagonal = size + np.cumsum(np.arange(1, size + 1))
-        return leaf.stats[:, :1], leaf.stats[:, 1 : 1 + size], leaf.stats[:, diagonal]
-    count, total = leaf.stats[:, :, 0], leaf.stats[:, :, 1]
+        count, total, products = np.split(leaf.stats, [1, 1 + size], axis=1)
+        diagonal = np.flatnonzero(np.equal(*np.tril_indices(size)))  # The products are a lower triangle.
+        return count, total, products[:, diagonal]
+    by_statistic = np.moveaxis(leaf.stats, -1, 0)
     if leaf.kind == Kind.GAUSSIAN:
-        return count, total, leaf.stats[:, :, 2]
+        count, total, squares = by_statistic
+        return count, total, squares
+    count, total = by_statistic
     # A binomial leaf keeps no squares, so these are the ones that it expects.
-    mean, trials = total / (count + TINY), inputs.size[leaf.links] - 1
+    mean = total / (count + TINY)
+    trials = inputs.size[leaf.links] - 1
     return count, total, total * (1 + mean - mean / np.maximum(trials, 1))
 
 

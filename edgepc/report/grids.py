@@ -1,4 +1,4 @@
-"""The charts that are grids of coloured cells. Every row and column has its name, however many there are."""
+"""The charts that are grids of coloured cells."""
 
 from __future__ import annotations
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edgepc.report.class_means import class_means, overall_spread
+from edgepc.report.class_means import class_means, shifts, standard_means
 from edgepc.report.content import (
     Headline,
     Report,
@@ -21,10 +21,15 @@ from edgepc.report.content import (
 from edgepc_device.learning.state import State
 from edgepc_device.model.circuit import Circuit, Family, Floats, Kind
 from edgepc_device.model.model import Model
+from edgepc_device.model.schema import Feature
 
-_MOST_LISTED = 60  # features; a wider table is summed up
+_MOST_PRINTED = 60  # features in the terminal. A page lists them all.
+_MOST_CATEGORIES = 8
+_MOST_DRAWN = 1024  # features in a grid: each name takes milliseconds to draw
+_MOST_CELLS = 100_000  # in a grid
+_MOST_NAMED = 5  # features in the sentence above a grid
+_MOST_SHIFTS = 3  # features in a class's line
 _NOTABLE_SHIFT = 0.1  # standard deviations
-_NO_SPREAD = 1e-6  # less is rounding
 
 
 @dataclass(frozen=True)
@@ -41,48 +46,55 @@ class Inspection:
 
 def inspection_sections(inspection: Inspection) -> list[Section]:
     """The sections that need no picture."""
-    sections = [_summary(inspection), _structure(inspection.latest), _features(inspection.model)]
-    return sections + (_state(inspection.model, inspection.learned) if inspection.learned else [])
+    features = _features(inspection.model, _MOST_PRINTED)
+    return [_summary(inspection), _structure(inspection.latest), features, *_state(inspection)]
 
 
 def inspection_report(inspection: Inspection) -> Report:
-    from edgepc.report import charts  # matplotlib is slow to load, and text does not need it
-
-    model, learned = inspection.model, inspection.learned
-    features = [feature.name for feature in model.schema.features]
-    summary, structure, feature_list, *state = inspection_sections(inspection)
-    numeric = np.array([feature.family != Family.CATEGORY for feature in model.schema.features])
-    names = [name for name, keep in zip(features, numeric, strict=True) if keep]
-    grids = []
-    if learned and names:
-        chart = charts.class_by_feature(
-            _shifts(model, learned.model)[:, numeric], _class_names(learned.model), names
-        )
+    model = inspection.model
+    learned = inspection.learned
+    sections = [_summary(inspection), _structure(inspection.latest), *_state(inspection)]
+    if learned:
         text = "Each class's typical value, against the bundle's. A new class is set against their mean."
-        grids.append(Section("What has moved", text, picture=chart, wide=True))
-    if len(model.classes) > 1 and names:
-        means = _standard_means(model, model)
-        chart = charts.class_by_feature((means - means.mean(axis=0))[:, numeric], _class_names(model), names)
+        sections += _grid("What has moved", text, shifts(model, learned.model), learned.model)
+    if len(model.classes) > 1:
+        means = standard_means(model, model)
         text = "Each class's typical value in the bundle, against the mean of all classes."
-        grids.append(Section("What tells the classes apart", text, picture=chart, wide=True))
-    sections = [summary, structure, *state, *grids, replace(feature_list, wide=True)]
+        sections += _grid("What tells the classes apart", text, means - means.mean(axis=0), model)
+    sections.append(replace(_features(model, len(model.schema)), wide=True))
     subtitle = f"with the state of device {printable(learned.device)}" if learned else "as it was written"
     return Report(f"Inside {inspection.name}", f"The bundle, {subtitle}", _headlines(inspection), sections)
+
+
+def _grid(title: str, text: str, values: Floats, model: Model) -> list[Section]:
+    """A picture of a value for each class and feature. Categories have none."""
+    from edgepc.report import grids  # matplotlib is slow to load, and text does not need it
+
+    features = model.schema.features
+    numeric = np.flatnonzero([feature.family != Family.CATEGORY for feature in features])
+    if not len(numeric):
+        return []
+    sizes = np.abs(np.nan_to_num(values[:, numeric])).max(axis=0)
+    by_size = numeric[np.argsort(-sizes, kind="stable")]
+    if len(numeric) > 2 * _MOST_NAMED:
+        text += f" The largest are in {listed([features[index].name for index in by_size[:_MOST_NAMED]])}."
+    drawn = np.sort(by_size[: min(_MOST_DRAWN, _MOST_CELLS // len(values))])
+    if len(drawn) < len(numeric):
+        text += f" Of {len(numeric):,} features, these {len(drawn):,} have the largest."
+    names = [features[index].name for index in drawn]
+    picture = grids.class_by_feature(values[:, drawn], _class_names(model), names)
+    return [Section(title, text, picture=picture, wide=True)]
 
 
 def _headlines(inspection: Inspection) -> list[Headline]:
     model = inspection.latest
     circuits = [branch.circuit for branch in model.branches]
+    units = sum(int(circuit.width.sum()) for circuit in circuits)
+    blocks = sum(map(len, circuits))
     headlines = [
         Headline("Features", f"{len(model.schema):,}"),
-        Headline("Classes", f"{len(model.classes):,}")
-        if len(model.classes)
-        else Headline("Model", "density"),
-        Headline(
-            "Units",
-            f"{sum(int(c.width.sum()) for c in circuits):,}",
-            f"in {counted(sum(map(len, circuits)), 'block')}",
-        ),
+        Headline("Classes", f"{len(model.classes):,}") if model.classes else Headline("Model", "density"),
+        Headline("Units", f"{units:,}", f"in {counted(blocks, 'block')}"),
         Headline("Size", byte_size(sum(inspection.files.values())), "the bundle on disk"),
     ]
     if learned := inspection.learned:
@@ -92,42 +104,42 @@ def _headlines(inspection: Inspection) -> list[Headline]:
 
 def _summary(inspection: Inspection) -> Section:
     model = inspection.model
-    rows = [["model", "classifier" if len(model.classes) else "density"]]
-    if len(model.classes):
-        rows.append(["classes", listed(model.classes.words)])
-    if model.notes.source.label is not None:
-        rows.append(["label column", printable(model.notes.source.label)])
+    source = model.notes.source
+    facts = [["model", "classifier" if model.classes else "density"]]
+    if model.classes:
+        facts.append(["classes", listed(model.classes.words)])
+    if source.label is not None:
+        facts.append(["label column", printable(source.label)])
+    if source.label_from is not None:
+        facts.append(["labels from", f"the name of each {printable(source.label_from)}"])
+    if source.time is not None:
+        facts.append(["time column", printable(source.time)])
     if spec := model.notes.windows:
-        rows.append(["window", f"{spec.seconds:g} s"])
-        rows.append(["signals", listed([f"{signal.name} ({signal.rate:g} Hz)" for signal in spec.signals])])
+        facts.append(["window", f"{spec.seconds:g} s"])
+        if spec.hop < spec.seconds:
+            facts.append(["hop", f"{spec.hop:g} s"])
+        facts.append(["signals", listed([f"{signal.name} ({signal.rate:g} Hz)" for signal in spec.signals])])
     if model.absorbed:
         updates = sum(model.absorbed.values())
-        rows.append(
-            [
-                "absorbed",
-                f"{counted(updates, 'row')} from {counted(len(model.absorbed), 'device')}",
-            ]
-        )
-    rows += [[printable(name), byte_size(size)] for name, size in inspection.files.items()]
-    return Section("Bundle", table=Table([], rows))
+        facts.append(["absorbed", f"{counted(updates, 'row')} from {counted(len(model.absorbed), 'device')}"])
+    facts += [[printable(name), byte_size(size)] for name, size in inspection.files.items()]
+    return Section("Bundle", table=Table([], facts))
 
 
 def _structure(model: Model) -> Section:
-    rows, depths = [], []
+    rows = []
     for branch in model.branches:
         circuit = branch.circuit
-        depths.append(_depth(circuit))
-        for kind in sorted(map(Kind, set(circuit.kind.tolist())), reverse=True):
+        statistics = np.diff(circuit.stat_start)
+        for kind in map(Kind, np.unique(circuit.kind)[::-1].tolist()):
             chosen = circuit.kind == kind
-            name = kind.name.lower() + " leaf" * kind.is_leaf
-            counts = [chosen.sum(), circuit.width[chosen].sum(), np.diff(circuit.stat_start)[chosen].sum()]
+            name = f"{kind.name.lower()} leaf" if kind.is_leaf else kind.name.lower()
+            counts = [chosen.sum(), circuit.width[chosen].sum(), statistics[chosen].sum()]
             rows.append([branch.role.value, name, *(f"{count:,}" for count in counts)])
+    depth = max(_depth(branch.circuit) for branch in model.branches)
     table = Table(["branch", "kind", "blocks", "units", "statistics"], rows, numeric=[2, 3, 4])
-    return Section(
-        "Structure",
-        f"The longest path from a root to a leaf has {counted(max(depths), 'block')}.",
-        table=table,
-    )
+    text = f"The longest path from a root to a leaf has {counted(depth, 'block')}."
+    return Section("Structure", text, table=table)
 
 
 def _depth(circuit: Circuit) -> int:
@@ -137,38 +149,45 @@ def _depth(circuit: Circuit) -> int:
     return max(depths)
 
 
-def _features(model: Model) -> Section:
-    means, rows = class_means(model.factory.circuit), []
-    for index, feature in enumerate(model.schema.features[:_MOST_LISTED]):
-        ends = dict.fromkeys(f"{end.reduce(means[:, index]):.6g}" for end in (np.fmin, np.fmax))
-        values = {
-            Family.REAL: f"typically {' to '.join(ends)}" + ", by class" * (len(ends) > 1),
-            Family.COUNT: f"0 to {feature.trials}",
-            Family.CATEGORY: listed(feature.categories, 8),
-        }[feature.family]
-        rows.append([printable(feature.name), feature.family.name.lower(), values])
+def _features(model: Model, most: int) -> Section:
+    means = class_means(model.factory.circuit)
+    rows = [
+        [printable(feature.name), feature.family.name.lower(), _values(feature, means[:, index])]
+        for index, feature in enumerate(model.schema.features[:most])
+    ]
     text = f"The first {len(rows)} of {len(model.schema):,}." if len(rows) < len(model.schema) else ""
     return Section("Features", text, table=Table(["feature", "family", "values in training"], rows))
 
 
-def _state(bundle: Model, learned: State) -> list[Section]:
+def _values(feature: Feature, means: Floats) -> str:
+    """`means` has the feature's typical value in each class."""
+    if feature.family == Family.COUNT:
+        return f"0 to {feature.trials}"
+    if feature.family == Family.CATEGORY:
+        return listed(feature.categories, _MOST_CATEGORIES)
+    lowest = f"{np.fmin.reduce(means):.6g}"
+    highest = f"{np.fmax.reduce(means):.6g}"
+    return f"typically {lowest}" if lowest == highest else f"typically {lowest} to {highest}, by class"
+
+
+def _state(inspection: Inspection) -> list[Section]:
+    learned = inspection.learned
+    if not learned:
+        return []
     model = learned.model
     facts = [
         ["device", printable(learned.device)],
         ["rule", learned.rule],
         ["rows learned", f"{learned.updates:,}"],
     ]
-    if new := model.classes.words[len(bundle.classes) :]:
+    if new := model.classes.words[len(inspection.model.classes) :]:
         facts.append(["new classes", listed(new)])
     scored, frozen_hits, adapted_hits = learned.scores
-    if scored and len(model.classes):  # on the latest labelled rows, each predicted before it was learned
+    if scored and model.classes:  # on the latest labelled rows, each predicted before it was learned
         facts.append(["recent accuracy, frozen", percent(frozen_hits / scored)])
         facts.append(["recent accuracy, adapted", percent(adapted_hits / scored)])
-    rows, all_shifts = [], np.nan_to_num(_shifts(bundle, model))
-    for name, count, shifts in zip(_class_names(model), learned.class_rows, all_shifts, strict=True):
-        largest = [index for index in np.argsort(-np.abs(shifts))[:3] if abs(shifts[index]) >= _NOTABLE_SHIFT]
-        moved = [f"{printable(model.schema.features[index].name)} {shifts[index]:+.1f}" for index in largest]
-        rows.append([name, f"{count:,}", ", ".join(moved) or "none"])
+    by_class = zip(_class_names(model), learned.class_rows, shifts(inspection.model, model), strict=True)
+    rows = [[name, f"{count:,}", _largest_shifts(model, moved)] for name, count, moved in by_class]
     return [
         Section("State", table=Table([], facts)),
         Section(
@@ -179,21 +198,14 @@ def _state(bundle: Model, learned: State) -> list[Section]:
     ]
 
 
+def _largest_shifts(model: Model, moved: Floats) -> str:
+    sizes = np.abs(np.nan_to_num(moved))
+    phrases = []
+    for index in np.argsort(-sizes)[:_MOST_SHIFTS]:
+        if sizes[index] >= _NOTABLE_SHIFT:
+            phrases.append(f"{printable(model.schema.features[index].name)} {moved[index]:+.1f}")
+    return ", ".join(phrases) or "none"
+
+
 def _class_names(model: Model) -> list[str]:
     return [printable(word) for word in model.classes.words] or ["all rows"]
-
-
-def _standard_means(model: Model, bundle: Model) -> Floats:
-    """(classes, features): the newest branch that has each class, in the bundle's standard deviations."""
-    means = np.full((len(model.class_prior), len(model.schema)), np.nan)
-    for branch in model.branches:
-        means[branch.classes] = class_means(branch.circuit)
-    factory = bundle.factory.circuit
-    spread = overall_spread(factory)
-    # A feature that was constant in training has no spread, and keeps its transformed units.
-    return factory.inputs.transform(means) / np.where(spread > _NO_SPREAD, spread, 1)
-
-
-def _shifts(bundle: Model, adapted: Model) -> Floats:
-    before, after = _standard_means(bundle, bundle), _standard_means(adapted, bundle)
-    return after - np.vstack([before, *[before.mean(axis=0)] * (len(after) - len(before))])

@@ -12,8 +12,7 @@ import pytest
 
 from edgepc import CircuitClassifier
 from edgepc.estimators import fitted_model
-from edgepc.report.class_means import class_means
-from edgepc.report.inspection import _standard_means
+from edgepc.report.class_means import class_means, standard_means
 from edgepc.report.probes import sensors
 from edgepc_device import Runtime
 from support import reference
@@ -87,7 +86,7 @@ def test_classes_are_compared_in_deviations_of_the_transformed_rows(leaves):
     model = fitted_model(CircuitClassifier(leaves=leaves, random_state=0).fit(X, y))
     values = model.factory.circuit.inputs.transform(X)
     expected = (values[y == 1].mean(axis=0) - values[y == 0].mean(axis=0)) / values.std(axis=0)
-    np.testing.assert_allclose(np.diff(_standard_means(model, model), axis=0)[0], expected, rtol=0.03)
+    np.testing.assert_allclose(np.diff(standard_means(model, model), axis=0)[0], expected, rtol=0.03)
 
 
 def test_features_of_one_sensor_go_missing_together():
