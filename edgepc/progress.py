@@ -12,9 +12,12 @@ T = TypeVar("T")
 _QUIET_SECONDS = 2  # Work that ends sooner needs no bar.
 
 
-def progress(items: Iterable[T], description: str) -> Iterable[T]:
-    """The items, with a bar on stderr if that is a terminal and the work takes a while."""
+def progress(items: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:
+    """The items, with a bar on stderr if that is a terminal and the work takes a while.
+
+    `total` is their number, for items that have no length.
+    """
     is_first_rank = os.environ.get("RANK", "0") == "0"  # Under torchrun, one process draws for all.
     if not (is_first_rank and sys.stderr and sys.stderr.isatty()):
         return items
-    return tqdm(items, desc=description, delay=_QUIET_SECONDS, mininterval=1, leave=False)
+    return tqdm(items, desc=description, total=total, delay=_QUIET_SECONDS, mininterval=1, leave=False)

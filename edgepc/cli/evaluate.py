@@ -52,7 +52,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="tables or logs to learn first, in order",
     )
     add("--rule", choices=RULES, help="how to learn the stream (default: as the state did, or flow)")
-    add("--half-life", type=float, metavar="ROWS", help="flow: a row counts half after this many of its class")
+    add(
+        "--half-life", type=float, metavar="ROWS", help="flow: a row counts half after this many of its class"
+    )
     add("--budget", type=int, metavar="BYTES", help="grow: the most that the circuit may take")
     options.add_table_options(parser)
 

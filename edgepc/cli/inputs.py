@@ -98,7 +98,9 @@ def _time_column(files: Sequence[Path], model: Model, arguments: Namespace) -> s
     if all(has_column(file, time, arguments) for file in files):
         return time
     if options.is_in_turn(arguments):
-        _log.warning(f"found no column {time!r}, so the rows are taken to have no gaps. --time names another.")
+        _log.warning(
+            f"found no column {time!r}, so the rows are taken to have no gaps. --time names another."
+        )
     return None
 
 

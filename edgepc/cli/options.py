@@ -46,7 +46,11 @@ def add_data(parser: ArgumentParser) -> None:
 def add_labels(parser: ArgumentParser, remark: str = "") -> None:
     add = parser.add_mutually_exclusive_group().add_argument
     add("--label", metavar="COLUMN", help="the class is in this column, or in this topic of a log" + remark)
-    add("--label-from", choices=["file", "folder"], help="the class is the name of the file or folder" + remark)
+    add(
+        "--label-from",
+        choices=["file", "folder"],
+        help="the class is the name of the file or folder" + remark,
+    )
 
 
 def label_flag(arguments: Namespace) -> str | None:

@@ -70,7 +70,9 @@ def read_tables(
 
 def rejoin_names(arguments: Namespace, files: Sequence[Path], known: Sequence[str] = ()) -> None:
     """Undo the splitting of flags such as --ignore where it cut a name in `known`, or of a file's column."""
-    flags = [flag for flag in ("ignore", "category", "keep", "signals") if len(getattr(arguments, flag, ())) > 1]
+    flags = [
+        flag for flag in ("ignore", "category", "keep", "signals") if len(getattr(arguments, flag, ())) > 1
+    ]
     if flags:
         columns = [*known, *(name for file in files for name in header_of(file, arguments))]
         for flag in flags:

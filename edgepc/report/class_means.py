@@ -31,7 +31,7 @@ def standard_means(model: Model, bundle: Model) -> Floats:
 
 
 def shifts(bundle: Model, adapted: Model) -> Floats:
-    """(classes, features): how far each class has moved. A new class is set against the mean of the others."""
+    """(classes, features): how far each class has moved. A new class is set against the others' mean."""
     after = standard_means(adapted, bundle)
     known = standard_means(bundle, bundle)
     before = np.tile(known.mean(axis=0), (len(after), 1))

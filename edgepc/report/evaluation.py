@@ -34,7 +34,11 @@ def evaluation_report(evaluation: Evaluation) -> Report:
     if scores.predictions:
         body = _classifier_sections(evaluation, scores.predictions)
     else:
-        body = [*_watching(scores), *_adaptation(evaluation, "log_likelihood"), *sections.density_sections(scores)]
+        body = [
+            *_watching(scores),
+            *_adaptation(evaluation, "log_likelihood"),
+            *sections.density_sections(scores),
+        ]
     title = f"Evaluation of {evaluation.name}"
     return Report(title, evaluation.sources, _headlines(evaluation), body, evaluation.warnings)
 
@@ -87,5 +91,7 @@ def _adaptation(evaluation: Evaluation, figure: str) -> list[Section]:
         return []
     name = FIGURES[figure].name
     chart = charts.adaptation_curve(list(curve.scores), list(curve.scores.values()), curve.frozen, name)
-    text = f"The {name} on the test {evaluation.scores.rows.noun}s, each on its own, as the stream is learned."
+    text = (
+        f"The {name} on the test {evaluation.scores.rows.noun}s, each on its own, as the stream is learned."
+    )
     return [Section("Adaptation", text, picture=chart, wide=True)]

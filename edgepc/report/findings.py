@@ -32,10 +32,9 @@ def interval(predictions: Predictions) -> Interval:
     """Over the largest parts of which there are several: groups of runs, runs, blocks of time, or rows."""
     rows = predictions.rows
     runs = len(rows.run_names)
-    groups = 0 if rows.groups is None else len(np.unique(rows.groups))
-    if rows.groups is not None and 1 < groups < runs:
+    if rows.groups is not None and rows.has_groups_of_runs:
         parts = rows.groups
-        basis = f"over {groups:,} groups of {rows.run_noun}s"
+        basis = f"over {len(np.unique(parts)):,} groups of {rows.run_noun}s"
     elif runs > 1:
         parts = rows.run_of_row
         basis = f"over {counted(runs, rows.run_noun)}"
@@ -62,8 +61,8 @@ def run_range(predictions: Predictions) -> str:
     accuracies = predictions.run_accuracies()
     if accuracies.min() == accuracies.max():
         return f"every {rows.run_noun} scores {percent(accuracies[0])}"
-    worst = printable(rows.run_names[accuracies.argmin()])
-    return f"the {rows.run_noun}s range from {percent(accuracies.min())} ({worst}) to {percent(accuracies.max())}"
+    worst = f"{percent(accuracies.min())} ({printable(rows.run_names[accuracies.argmin()])})"
+    return f"the {rows.run_noun}s range from {worst} to {percent(accuracies.max())}"
 
 
 def usual_mistake(predictions: Predictions, chosen: metrics.Mask) -> tuple[str, float]:

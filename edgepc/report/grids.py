@@ -64,7 +64,13 @@ def class_by_feature(values: Floats, classes: Sequence[object], features: Sequen
             _name_grid(axes, class_names, feature_names[columns], slanted=len(features) <= _MOST_NUMBERED)
             axes.set_xlim(-0.5, panel_width - 0.5)
         scale = figure.colorbar(
-            grid, ax=panels[0], location="top", shrink=0.3, aspect=30, anchor=(1, 0), label="standard deviations"
+            grid,
+            ax=panels[0],
+            location="top",
+            shrink=0.3,
+            aspect=30,
+            anchor=(1, 0),
+            label="standard deviations",
         )
         scale.ax.spines[:].set_visible(False)
         return picture(figure, "A value for each class and feature")

@@ -47,7 +47,9 @@ def sensors(features: Sequence[str]) -> Parts:
         by_stem.setdefault(stem, []).append(name)
     if len(by_stem) == 1:
         return _few_enough({name: [name] for name in features})
-    return _few_enough({f"{stem}_*" if len(names) > 1 else names[0]: names for stem, names in by_stem.items()})
+    return _few_enough(
+        {f"{stem}_*" if len(names) > 1 else names[0]: names for stem, names in by_stem.items()}
+    )
 
 
 def signals_and_sensors(model: Model) -> tuple[Parts, Parts]:

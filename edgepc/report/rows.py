@@ -50,6 +50,11 @@ class Rows:
     def run_names(self) -> list[str]:
         return [str(name) for name in self.features.index.get_level_values(0).unique()]
 
+    @property
+    def has_groups_of_runs(self) -> bool:
+        """Whether there are several groups, which are larger than runs."""
+        return self.groups is not None and 1 < len(np.unique(self.groups)) < len(self.run_names)
+
     def runs(self) -> list[Ints]:
         """The rows of each run, in the order of `run_names`."""
         ends = np.cumsum(np.bincount(self.run_of_row))

@@ -11,7 +11,9 @@ from edgepc.report.scoring import FIGURES, Predictions, Scores, Watched
 
 _CONFIDENCES = (0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 _LEAST_LIKELY_ROWS = 10
-_LOWEST_DRAWN = 0.01  # the share of a histogram's rows that join its first bar, so that outliers leave it room
+_LOWEST_DRAWN = (
+    0.01  # the share of a histogram's rows that join its first bar, so that outliers leave it room
+)
 _MOST_CLASSES_OF_A_RUN = 4
 
 

@@ -14,9 +14,11 @@ from edgepc.report.content import Headline, Report, Section, byte_size, counted,
 from edgepc.report.rows import Rows
 from edgepc.report.scoring import Answers, Predictions, Scores
 from edgepc.report.summary import summary_lines
+from edgepc.training.splits import LARGEST_SHARE
 from edgepc_device import Runtime
 from edgepc_device.learning.learner import Learner
 from edgepc_device.model.model import Model
+from edgepc_device.model.vocabulary import Word
 
 _MOST_FEATURES = 60
 _LONGEST_NAME = 40  # with room for a count after it
@@ -40,37 +42,41 @@ class Training:
         return Scores.of(self.rows.subset(held_out.rows), self.trained.model.classes.words, answers)
 
     @cached_property
-    def divided_runs(self) -> list[str]:
-        """The runs that one model was both fitted to and scored on."""
-        run_of_row = self.rows.run_of_row
-        sizes = np.bincount(run_of_row)
-        divided = np.zeros(len(sizes), bool)
-        for trial in self.trained.trials:
-            held = np.bincount(run_of_row[trial.held_out], minlength=len(sizes))
-            divided |= (held > 0) & (held < sizes)
-        return [self.rows.run_names[run] for run in np.flatnonzero(divided)]
+    def classes_of_one_run(self) -> list[Word | None]:
+        """Those that lie mostly in one run, which validation has to cut up. A density's one class is None."""
+        rows = self.rows
+        if rows.groups is None and self.trained.held_out_unit == "runs":  # The times show runs in the file.
+            return []
+        classes = self.trained.model.classes.words or [None]
+        found = []
+        for name, members in zip(classes, self.trained.data.members(), strict=True):
+            if np.bincount(rows.run_of_row[members]).max() > LARGEST_SHARE * len(members):
+                found.append(name)
+        return found
 
     @property
     def held_out_parts(self) -> str:
         rows = self.rows
-        if rows.groups is None and rows.times is None:
+        runs = "runs" if rows.groups is None else f"{rows.run_noun}s"
+        if self.trained.held_out_unit == "rows":
             return "rows"
-        if not self.divided_runs:
-            return f"{rows.run_noun}s"
-        if len(self.divided_runs) == len(rows.run_names):
+        if len(self.classes_of_one_run) == len(self.trained.model.class_prior):
             return "stretches of time"
-        return f"{rows.run_noun}s and stretches of time"
+        if self.classes_of_one_run:
+            return f"{runs} and stretches of time"
+        if self.trained.held_out_unit == "groups" and rows.has_groups_of_runs:
+            return f"groups of {runs}"
+        return runs
 
     def caveats(self) -> list[str]:
-        """Why the score may be too high. Each starts in lower case, and has no full stop."""
-        rows = self.rows
+        """Why a classifier's score may be too high. Each starts in lower case, and has no full stop."""
+        run = self.rows.run_noun
         if self.held_out_parts == "rows":
-            return ["rows that are close in time flatter each other: if these are a sequence, pass --time"]
-        if self.divided_runs:
-            names = listed(self.divided_runs, 3)
+            return ["rows that are close in time flatter the score: if these are a sequence, pass --time"]
+        if self.classes_of_one_run:
             return [
-                f"other parts of the same {rows.run_noun} were learned ({names}), so a new {rows.run_noun} "
-                f"may score less: record each class in two or more {rows.run_noun}s"
+                f"new {run}s may score less: these classes lie mostly in one {run}, so they were scored on "
+                f"other parts of it: {listed(self.classes_of_one_run)}"
             ]
         return []
 
@@ -112,7 +118,9 @@ def training_report(training: Training, name: str, bundle_bytes: int) -> Report:
     scores = training.scores
     title = f"Training of {name}"
     size = Headline("Size", byte_size(bundle_bytes), "the bundle on disk")
-    learned = Section("What was learned", points=list(map(findings.sentence, _description(training))), wide=True)
+    learned = Section(
+        "What was learned", points=list(map(findings.sentence, _description(training))), wide=True
+    )
     if not scores:
         return Report(title, "", [size], [learned], [findings.sentence(_NOTHING_HELD_OUT)])
     subtitle = (

@@ -212,7 +212,7 @@ def test_a_state_that_is_in_use_can_be_read(tmp_path):
     agent = open_learner("mower", tmp_path / "state", lock=True)
     assert "nothing has been learned" in edgepc("inspect", "mower", "--state", tmp_path / "state").err
     agent.learn(agent.schema.encode(garden(1)), garden(1).ground)
-    agent.save()
+    agent.folder.write(agent.snapshot())
     assert agent.device in edgepc("inspect", "mower", "--state", tmp_path / "state").out
     agent.folder.unlock()
 
