@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from edgepc_device.frontends.windows import summarise
+from edgepc_device.frontends.features import Samples, window_row
 from edgepc_device.model.circuit import Floats, Ints
 from edgepc_device.model.notes.windows import WindowSpec
 from edgepc_device.storage.bundle import read_bundle
@@ -20,7 +20,8 @@ from examples.lawn_mower.garden import NAMES
 from examples.lawn_mower.physics import RATE, SECONDS, Mowing
 from examples.lawn_mower.story import whole_seconds
 
-EDGEPC, AGENT = [sys.executable, "-m", "edgepc"], [sys.executable, "-m", "edgepc_device.agent"]
+EDGEPC = [sys.executable, "-m", "edgepc"]
+AGENT = [sys.executable, "-m", "edgepc_device.agent"]
 ONE_THREAD = os.environ | {"OMP_NUM_THREADS": "1"}  # since several processes run side by side
 
 
@@ -73,9 +74,11 @@ def training_rows(spec: WindowSpec, drives: Sequence[Mowing]) -> tuple[Floats, I
 def window_rows(spec: WindowSpec, drive: Mowing) -> Floats:
     """The features of each second of a drive, as the agent computes them."""
     signals = {name: log[name] for log in drive.logs.values() for name in log.columns}
-    columns = []
+    seconds = np.arange(len(drive.surface) // RATE + 1)
+    pieces = []  # for each signal, its samples in each second
     for signal in spec.signals:
-        times, values = signals[signal.name].index.tolist(), signals[signal.name].tolist()
-        edges = np.searchsorted(times, np.arange(len(drive.surface) // RATE + 1))
-        columns.append([summarise(signal, times[a:b], values[a:b], 1.0) for a, b in pairwise(edges)])
-    return np.hstack(columns)
+        times = signals[signal.name].index.to_numpy(np.float64)
+        values = signals[signal.name].to_numpy(np.float64)
+        edges = pairwise(np.searchsorted(times, seconds))
+        pieces.append([Samples(times[start:end], values[start:end]) for start, end in edges])
+    return np.array([window_row(spec, second) for second in zip(*pieces, strict=True)])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import logging
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,8 +11,11 @@ import numpy as np
 
 from edgepc_device.frontends.windows import WindowStream
 from edgepc_device.model.circuit import Floats, Ints
-from edgepc_device.model.notes.windows import WindowSpec
+from edgepc_device.model.notes.windows import Signal, WindowSpec
 
+_log = logging.getLogger(__name__)
+
+_MOST_SHOWN = 3  # values, in a note on error codes
 _CHUNK = 16_384  # lines that become Python objects at a time
 
 _Samples = list[tuple[int, float]]  # each signal's place in the specification, with its value
@@ -24,6 +29,7 @@ class Track:
     source: str  # what a message calls it, such as the path of its file
     times: Floats  # seconds, in the order of recording
     signals: Mapping[str, Floats]  # a value for each time, or NaN where the signal has no sample
+    received: Ints | None = None  # when a bag's recorder got each line, which decides the order
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,39 +44,72 @@ class Cut:
 
 def cut_run(tracks: Sequence[Track], spec: WindowSpec) -> Cut:
     """The windows that a device would compute from these samples. Signals that `spec` lacks are not used."""
-    stream = WindowStream(spec)
+    new_codes: dict[str, Counter[float]] = defaultdict(Counter)
+
+    def count_code(signal: Signal, value: float) -> None:
+        if value not in signal.codes:  # Fitting the specification has told of those.
+            new_codes[signal.name][value] += 1
+
+    stream = WindowStream(spec, count_code)
     starts = []
     ends = []
     rows = []
-    for time, samples in _in_order(tracks, spec):
+    for time, samples in in_order(tracks, [signal.name for signal in spec.signals], spec.seconds):
         if window := stream.push(time, samples):
             starts.append(window.start)
             ends.append(window.end)
             rows.append(np.array(window.row))
+    for name, counts in new_codes.items():
+        source = next(track.source for track in tracks if name in track.signals)
+        _log.warning(f"{source}: set aside error codes in the signal {name!r}: {list_codes(counts)}")
     table = np.array(rows).reshape(len(rows), len(spec.features))
     return Cut(np.array(starts), np.array(ends), table, stream.breaks)
 
 
-def _in_order(tracks: Sequence[Track], spec: WindowSpec) -> Iterator[tuple[float, _Samples]]:
-    """The lines of all tracks, in the order in which they would have reached a device."""
-    places = {signal.name: place for place, signal in enumerate(spec.signals)}
+def list_codes(counts: Counter[float]) -> str:
+    """The commonest values, each with how often it came."""
+    shown = [
+        f"{value:.10g} ({count:,} times)" if count > 1 else f"{value:.10g} (once)"
+        for value, count in counts.most_common(_MOST_SHOWN)
+    ]
+    others = len(counts) - len(shown)
+    return ", ".join(shown) + (f" and {others:,} more" if others else "")
+
+
+def in_order(
+    tracks: Sequence[Track], names: Sequence[str], seconds: float
+) -> Iterator[tuple[float, _Samples]]:
+    """Each line's time and its (place in `names`, value) pairs, as they would have reached a device."""
+    places = {name: place for place, name in enumerate(names)}
     tracks = [track for track in tracks if len(track.times) and places.keys() & track.signals.keys()]
-    for pieces in zip(*_stretches(tracks, spec.seconds), strict=True):
-        times = [track.times[lines] for track, lines in zip(tracks, pieces, strict=True)]
-        # By the running maximum, so that each track keeps its own order where its times jitter.
-        order = np.argsort(np.concatenate([np.maximum.accumulate(own) for own in times]), kind="stable")
+    for pieces, arrivals in _arrivals(tracks, seconds):
+        order = np.argsort(np.concatenate(arrivals), kind="stable")
         owners = np.repeat(np.arange(len(pieces)), [len(lines) for lines in pieces])[order]
         lines = np.concatenate(pieces)[order]
-        moments = np.concatenate(times)[order]
+        times = np.concatenate([track.times[own] for track, own in zip(tracks, pieces, strict=True)])[order]
         for start in range(0, len(order), _CHUNK):
             part = slice(start, start + _CHUNK)
             readers = [
                 _samples(track, places, lines[part][owners[part] == owner])
                 for owner, track in enumerate(tracks)
             ]
-            for owner, time in zip(owners[part].tolist(), moments[part].tolist(), strict=True):
+            for owner, time in zip(owners[part].tolist(), times[part].tolist(), strict=True):
                 if samples := next(readers[owner]):
                     yield time, samples
+
+
+def _arrivals(
+    tracks: Sequence[Track], seconds: float
+) -> Iterator[tuple[Sequence[Ints], Sequence[Ints | Floats]]]:
+    """For each stretch of one clock: every track's lines in it, and when they arrived."""
+    received = [track.received for track in tracks if track.received is not None]
+    if received and len(received) == len(tracks):
+        yield [np.arange(len(own)) for own in received], received
+        return
+    for pieces in zip(*_stretches(tracks, seconds), strict=True):
+        times = [track.times[lines] for track, lines in zip(tracks, pieces, strict=True)]
+        # The running maximum, so that each track keeps its own order where its times jitter.
+        yield pieces, [np.maximum.accumulate(own) for own in times]
 
 
 def _stretches(tracks: Sequence[Track], seconds: float) -> list[list[Ints]]:

@@ -1,0 +1,48 @@
+"""Telling a sensor's error codes from its readings, one sample at a time."""
+
+from __future__ import annotations
+
+import math
+
+from edgepc_device.model.notes.windows import Signal
+from edgepc_device.model.schema import LARGEST_VALUE
+
+# What drivers send for "no reading": the ends of the integer types, and rows of nines.
+_TYPE_ENDS = [2**bits - less for bits in (7, 8, 15, 16, 23, 24, 31, 32) for less in (0, 1)]
+_NINES = [10**digits - 1 for digits in range(2, 10)]
+COMMON_CODES = frozenset(float(sign * size) for size in _TYPE_ENDS + _NINES for sign in (1, -1))
+# A common code is one only this many of the signal's ranges away from its readings: 255 is often a reading.
+CODE_DISTANCE = 5
+# Any other value must be this many times the largest reading. A hard knock is ten or twenty times it.
+ABSURD_FACTOR = 100
+
+
+class CodeFilter:
+    """Decides on one signal's values outside `low` to `high`. Those between are always readings."""
+
+    def __init__(self, signal: Signal) -> None:
+        self._signal = signal
+        self.low, self.high = signal.span or (-LARGEST_VALUE, LARGEST_VALUE)
+        self._absurd = math.nan  # the last absurd value
+        self._absurd_time = math.nan
+
+    def sets_aside(self, value: float, time: float, previous_time: float) -> bool:
+        """Whether the value is no reading. `previous_time` is that of the signal's sample before."""
+        if math.isinf(value) and self._signal.infinite:
+            return False
+        return self._is_code(value) or self._is_glitch(value, time, previous_time)
+
+    def _is_code(self, value: float) -> bool:
+        if abs(value) > LARGEST_VALUE or value in self._signal.codes:
+            return True
+        distance = max(self.low - value, value - self.high)
+        return value in COMMON_CODES and distance > CODE_DISTANCE * (self.high - self.low)
+
+    def _is_glitch(self, value: float, time: float, previous_time: float) -> bool:
+        """An absurd value that comes alone, or repeats itself. If it goes on and varies, it is real."""
+        if abs(value) <= ABSURD_FACTOR * max(-self.low, self.high):
+            return False
+        varies = self._absurd_time == previous_time and value != self._absurd
+        self._absurd = value
+        self._absurd_time = time
+        return not varies

@@ -1,0 +1,66 @@
+"""Finding a sensor's error codes among the recorded values of a signal."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from edgepc_device.frontends.codes import ABSURD_FACTOR, CODE_DISTANCE, COMMON_CODES
+from edgepc_device.model.circuit import Floats
+from edgepc_device.model.schema import LARGEST_VALUE
+
+_LEAST_READINGS = 3  # distinct ones. With fewer, the signal is a switch, and 255 may be its "on".
+_USUAL = 0.95  # a quantile of the distinct values, among which even a frequent code is only one
+_FEW = 3  # distinct far values. More of them are a real tail, as knocks make.
+_CODE_SHARE = 0.2  # of the far samples, which one value in a real tail does not reach
+_GARBAGE_FACTOR = 1e6  # times the usual readings: past any sensor's range, however the values vary
+_DROPOUTS = (0.0, -1.0)  # also stand for "no reading", but are so often real that they must be brief too
+_DROPOUT_DISTANCE = 2  # in ranges of the other values
+_BRIEF = 2.0  # samples in a row, on average
+
+
+def find_codes(values: Floats) -> list[float]:
+    """The finite values that are no readings. Each lies far outside the range of those that are."""
+    values = values[np.abs(values) <= LARGEST_VALUE]
+    distinct, counts = np.unique(values, return_counts=True)
+    common = np.isin(distinct, list(COMMON_CODES))
+    if np.count_nonzero(~common) < _LEAST_READINGS:
+        return []
+    is_code = np.zeros(len(distinct), bool)
+    is_code[~common] = _absurd(distinct[~common], counts[~common])
+    others = distinct[~common & ~is_code]
+    is_code |= common & (_distance(distinct, others) > CODE_DISTANCE * np.ptp(others))
+    for place in np.flatnonzero(~is_code)[[0, -1]]:
+        others = distinct[~is_code & (distinct != distinct[place])]
+        is_code[place] = _is_dropout(distinct[place], others, values)
+    readings = distinct[~is_code]
+    return [float(code) for code in distinct[is_code] if not readings[0] < code < readings[-1]]
+
+
+def _distance(values: Floats, readings: Floats) -> Floats:
+    """How far each value lies outside the range of the sorted readings."""
+    return np.asarray(np.maximum(readings[0] - values, values - readings[-1]))
+
+
+def _absurd(distinct: Floats, counts: np.ndarray) -> np.ndarray:
+    """Which values are many times the size of the others, and no part of a real tail."""
+    sizes = np.abs(distinct)
+    usual = np.quantile(sizes, _USUAL, method="lower")
+    far = sizes > ABSURD_FACTOR * usual
+    if np.count_nonzero(~far) < _LEAST_READINGS:
+        return np.zeros(len(distinct), bool)
+    if np.count_nonzero(far) <= _FEW:
+        return np.asarray(far & (sizes > ABSURD_FACTOR * sizes[~far].max()))
+    repeated = (counts > 1) & (counts >= _CODE_SHARE * counts[far].sum())
+    return np.asarray(far & repeated | (sizes > _GARBAGE_FACTOR * usual))
+
+
+def _is_dropout(value: float, others: Floats, values: Floats) -> bool:
+    """Whether the signal leaps to this value and straight back, as a barometer does to 0."""
+    if len(others) < _LEAST_READINGS:
+        return False
+    least = _DROPOUT_DISTANCE if value in _DROPOUTS else ABSURD_FACTOR
+    if _distance(np.array(value), others) <= least * np.ptp(others):
+        return False
+    there = values == value
+    visits = np.count_nonzero(there[1:] & ~there[:-1]) + there[0]
+    return bool(visits > 1 and np.count_nonzero(there) <= _BRIEF * visits)
