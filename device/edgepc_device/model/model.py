@@ -45,6 +45,7 @@ class Model:
     trust: float = 0.0  # the share of `proba` that comes from all branches; the rest is the factory's own
     absorbed: Mapping[str, int] = field(default_factory=dict)  # device id -> updates already in the counts
     notes: Notes = field(default_factory=Notes)
+    overruled: tuple[int, ...] = ()  # classes in which the factory branch has lost its weight
 
     @classmethod
     def trained(cls, schema: Schema, classes: Vocabulary, circuit: Circuit) -> Model:
@@ -66,6 +67,7 @@ class Model:
         weights = np.zeros((len(self.branches), len(self.class_prior)))
         for row, branch in zip(weights, self.branches, strict=True):
             row[branch.classes] = branch.weight
+        weights[0, list(self.overruled)] = 0
         require(weights.sum(axis=0) > 0, "a class has no branch")
         with np.errstate(divide="ignore"):
             return np.log(weights / weights.sum(axis=0))
@@ -76,20 +78,27 @@ class Model:
         require(self.class_prior.shape == (count,) and count <= MAX_CLASSES, "the number of classes is wrong")
         require((self.class_prior > 0) & np.isclose(self.class_prior.sum(), 1), "the class prior is unusable")
         require(0 < self.temperature < np.inf and 0 <= self.trust <= 1, "the calibration is unusable")
-        roles = [branch.role for branch in self.branches]
-        ordered = (
-            roles[:1] == [Role.FACTORY] and Role.FACTORY not in roles[1:] and Role.LOCAL not in roles[:-1]
-        )
-        require(ordered, "the branches are out of order")
+        self._validate_order()
         for branch in self.branches:
-            validate(branch.circuit)
-            inputs, features = branch.circuit.inputs, self.schema.features
-            same = list(zip(inputs.family, inputs.size, strict=True)) == [
-                (f.family, f.size) for f in features
-            ]
-            require(same, "a circuit does not fit the features")
-            distinct = len(set(branch.classes.tolist())) == len(branch.classes) == len(branch.circuit.roots)
-            require(distinct & (branch.classes >= 0) & (branch.classes < count), "a class is out of range")
-            require(0 <= branch.weight < np.inf, "a branch's weight is unusable")
+            self._validate_branch(branch, count)
+        require(set(self.overruled) <= set(self.factory.classes.tolist()), "an overruled class is unknown")
         self.log_weights()
         self.notes.check_fit(self.schema.names.words)
+
+    def _validate_order(self) -> None:
+        roles = [branch.role for branch in self.branches]
+        problem = "the branches are out of order"
+        require(roles[:1] == [Role.FACTORY], problem)
+        require(Role.FACTORY not in roles[1:], problem)
+        require(Role.LOCAL not in roles[:-1], problem)
+
+    def _validate_branch(self, branch: Branch, class_count: int) -> None:
+        validate(branch.circuit)
+        inputs = branch.circuit.inputs
+        modelled = list(zip(inputs.family, inputs.size, strict=True))
+        declared = [(feature.family, feature.size) for feature in self.schema.features]
+        require(modelled == declared, "a circuit does not fit the features")
+        distinct = len(set(branch.classes.tolist())) == len(branch.classes) == len(branch.circuit.roots)
+        in_range = (branch.classes >= 0) & (branch.classes < class_count)
+        require(distinct & in_range, "a class is out of range")
+        require(0 <= branch.weight < np.inf, "a branch's weight is unusable")
