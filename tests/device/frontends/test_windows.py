@@ -1,9 +1,11 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from scipy.signal import periodogram
 
+from edgepc_device.frontends.signals import Signals
 from edgepc_device.frontends.windows import WindowStream
 from edgepc_device.model.notes.windows import Signal, WindowSpec
 
@@ -118,3 +120,97 @@ def test_a_clock_that_stands_still_takes_bounded_memory():
 def test_an_unusable_specification_is_refused(notes):
     with pytest.raises(ValueError, match="window"):
         WindowSpec.from_notes(notes)
+
+
+@pytest.mark.parametrize("hop", [0.25, 0.7, 1.99])
+def test_overlapping_windows_hold_the_samples_of_their_time(hop):
+    values = np.random.default_rng(0).normal(size=len(TIMES))
+    stream = WindowStream(replace(SPEC, hop=hop))
+    found = windows(TIMES, values, stream)
+    assert [window.start for window in found] == pytest.approx(np.arange(0, 8.001, hop))
+    for window in found:
+        first = round(window.start * 100)
+        assert window.end == pytest.approx(window.start + 2)
+        assert window.row[0] == pytest.approx(values[first : first + 200].mean())
+    assert len(stream._values[0]) <= 201
+
+
+def test_a_gap_that_closes_several_windows_gives_the_last():
+    times = TIMES[(TIMES < 3) | (TIMES >= 3.8)]
+    found = windows(times, times, WindowStream(replace(SPEC, hop=0.25)))
+    assert [window.end for window in found[3:6]] == [2.75, 3.75, 4]
+    assert found[4].row[0] == pytest.approx(TIMES[175:300].mean())
+
+
+@pytest.mark.parametrize("hop", [0, -1, 0.001, 2.5])
+def test_an_unusable_hop_is_refused(hop):
+    with pytest.raises(ValueError, match=r"must be from 0\.02 to 2 s"):
+        replace(SPEC, hop=hop)
+
+
+@pytest.mark.parametrize(("error", "in_a_row"), [(-0.08, 1), (-0.2, 4), (0.15, 1), (-0.9, 1)])
+def test_wrong_stamps_lose_no_window_and_move_no_band(error, in_a_row):
+    wrong = np.isin(np.arange(len(TIMES)) % 50, 20 + np.arange(in_a_row))
+    stream = WindowStream(SPEC)
+    found = windows(TIMES + error * wrong, wave(TIMES, hertz=23), stream)
+    clean = windows(TIMES, wave(TIMES, hertz=23))
+    assert stream.breaks == 0
+    np.testing.assert_allclose([*map(amplitudes, found)], [*map(amplitudes, clean)], atol=0.01)
+
+
+def test_windows_after_a_jump_back_start_at_its_first_sample():
+    found = windows(TIMES - 0.5 * (TIMES >= 5), TIMES)
+    assert (found[2].start, found[2].row[0]) == pytest.approx((4.5, TIMES[500:700].mean()))
+
+
+def test_a_slow_signal_holds_until_the_next_is_overdue():
+    slow = replace(Signal.fitted("moisture", 0.25, 1.0, 2.0), hold=6.0)
+    stream = WindowStream(WindowSpec(2.0, (SPEC.signals[0], slow)))
+    readings = {0: [(1, 20.0)], 400: [(1, 30.0)]}
+    pushed = [stream.push(step / 100, [(0, 1.0), *readings.get(step, [])]) for step in range(1401)]
+    found = [window for window in pushed if window]
+    np.testing.assert_equal([window.row[-1] for window in found], [20, 20, 30, 30, 30, np.nan, np.nan])
+    assert [bool(window.missing) for window in found] == [False] * 5 + [True] * 2
+
+
+def test_a_window_names_its_constant_signals():
+    found = windows(TIMES, np.where(TIMES < 5, wave(TIMES), 5.0))
+    assert [window.constant for window in found] == [[], [], [], ["fast"], ["fast"]]
+
+
+GUARDED = WindowSpec(2.0, (replace(SPEC.signals[0], span=(4.0, 6.0), codes=(0.0,)),))
+
+
+def first_level(odd_values, spec=GUARDED):
+    """Of a window that is 5 but for these values, which come in a row."""
+    signals = Signals(spec)
+    values = [5.0] * 50 + odd_values + [5.0] * 151
+    pushed = [signals.push(time, {"fast": value}) for time, value in zip(TIMES, values, strict=False)]
+    return pushed[200].row[0]
+
+
+@pytest.mark.parametrize("code", [0, -32768, 65535, -999, 255, 7777.5, 1e30])
+def test_an_error_code_is_set_aside_and_named(code, caplog):
+    assert first_level([code] * 5) == 5
+    assert len(caplog.messages) == 3  # at the first, the second and the fourth
+    assert f"set aside {code:.10g} in the signal 'fast' as an error code (4 of" in caplog.messages[-1]
+
+
+@pytest.mark.parametrize("bump", [[60.0], [-150.0, -150.0], [20.0, 300.0]])
+def test_a_bump_survives(bump):
+    assert first_level(bump) == pytest.approx(5 + (sum(bump) - 5 * len(bump)) / 200)
+
+
+def test_values_far_past_training_are_real_if_they_go_on_and_vary():
+    assert first_level([1000.0, 1100.0, 1200.0]) == pytest.approx((197 * 5 + 1100 + 1200) / 199)
+
+
+def test_without_a_span_no_value_is_a_code():
+    assert first_level([-32768], SPEC) == pytest.approx((199 * 5 - 32768) / 200)
+
+
+def test_infinity_is_a_sample_only_of_a_signal_that_had_it_in_training():
+    sonar = WindowSpec(2.0, (replace(GUARDED.signals[0], infinite=True),))
+    assert first_level([np.inf, -np.inf], sonar) == 5
+    with pytest.raises(ValueError, match="must be a finite number"):
+        first_level([np.inf])
