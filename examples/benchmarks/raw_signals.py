@@ -1,4 +1,4 @@
-"""Accuracy from raw signals, five folds by run, and whether the agent's windows equal training's."""
+"""Accuracy from raw signals on held-out runs and people, and whether the agent's windows equal training's."""
 
 from __future__ import annotations
 
@@ -12,20 +12,29 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.metrics import accuracy_score, balanced_accuracy_score
 from sklearn.model_selection import StratifiedGroupKFold
 
 from edgepc import CircuitClassifier
 from edgepc.data.logs import WindowTable, read_logs
 from edgepc.estimators import fitted_model
+from edgepc_device.model.notes.windows import Signal, WindowSpec
 from edgepc_export import write_bundle
 from examples.benchmarks.agents import AGENT, as_lines
 from examples.tables import markdown
 
 SECONDS = 1.7
+PEOPLE_SECONDS = 2.56
 SENSORS = ("imu", "pro")
+FOLDS = 5
+PIECE_SECONDS = 5  # BorealTC's authors cut every run into such pieces, and shuffle those into folds
+PIECE_HOP = 0.5
+PARTS = ("terrain", "people", "pieces", "parity")
+
+Row = dict[str, object]
 
 
-def borealtc_windows(data: Path) -> WindowTable:
+def borealtc_windows(data: Path, window: float | WindowSpec = SECONDS) -> WindowTable:
     """The runs, written as the logs that a user would have, and read as `edgepc train --logs` reads them."""
     arrays = dict(np.load(data / "borealtc_signals.npz"))
     with tempfile.TemporaryDirectory() as folder:
@@ -37,22 +46,73 @@ def borealtc_windows(data: Path) -> WindowTable:
                 log.assign(time=arrays[f"{sensor}_t"][own]).to_parquet(Path(folder, f"{sensor}{run}.parquet"))
                 lines.append({"run": run, "file": f"{sensor}{run}.parquet", "label": label})
         pd.DataFrame(lines).to_csv(Path(folder, "runs.csv"), index=False)
-        return read_logs(Path(folder, "runs.csv"), SECONDS)
+        return read_logs(Path(folder, "runs.csv"), window)
 
 
-def accuracy(table: WindowTable, seed: int) -> dict[str, object]:
-    X, y, groups = table.X, np.asarray(table.y), table.groups
-    ours = forest = 0
-    for train, test in StratifiedGroupKFold(5, shuffle=True, random_state=seed).split(X, y, groups):
-        circuit = CircuitClassifier(random_state=0).fit(X.iloc[train], y[train], groups[train])
-        ours += (circuit.predict(X.iloc[test]) == y[test]).sum()
-        peer = RandomForestClassifier(random_state=0).fit(X.iloc[train], y[train])
-        forest += (peer.predict(X.iloc[test]) == y[test]).sum()
-    return {
-        "seed of the folds": seed,
-        "edgepc, %": 100 * ours / len(y),
-        "random forest, %": 100 * forest / len(y),
-    }
+def basic(spec: WindowSpec) -> WindowSpec:
+    """The features of bundles of format 1: each signal's level, spread and octaves."""
+    signals = [
+        replace(Signal.fitted(signal.name, signal.rate, 1.0, spec.seconds), floor=signal.floor)
+        for signal in spec.signals
+    ]
+    return WindowSpec(spec.seconds, tuple(signals))
+
+
+def held_out(model: object, X: pd.DataFrame, y: np.ndarray, groups: np.ndarray, seed: int) -> np.ndarray:
+    """Each window's label, as predicted by a model that has seen nothing of its group."""
+    predicted = np.empty_like(y)
+    for train, test in StratifiedGroupKFold(FOLDS, shuffle=True, random_state=seed).split(X, y, groups):
+        options = {"groups": groups[train]} if isinstance(model, CircuitClassifier) else {}
+        predicted[test] = model.fit(X.iloc[train], y[train], **options).predict(X.iloc[test])
+    return predicted
+
+
+def compare(table: WindowTable, basic_table: WindowTable, groups: np.ndarray, seeds: int) -> list[Row]:
+    """The default model on both sets of features, and a random forest, for each way to deal the groups."""
+    y = np.asarray(table.y)
+    rows = []
+    for name, model, X in [
+        ("edgepc", CircuitClassifier(random_state=0), table.X),
+        ("edgepc, basic features", CircuitClassifier(random_state=0), basic_table.X.loc[table.X.index]),
+        ("random forest", RandomForestClassifier(random_state=0), table.X),
+    ]:
+        scores = [100 * accuracy_score(y, held_out(model, X, y, groups, seed)) for seed in range(seeds)]
+        each = ", ".join(f"{score:.1f}" for score in scores)
+        rows.append({"model": name, "features": X.shape[1], "accuracy, %": np.mean(scores), "by seed": each})
+    return rows
+
+
+def terrain(data: Path, seeds: int) -> list[Row]:
+    table = borealtc_windows(data)
+    print(f"BorealTC by run: {len(table.X):,} windows of {SECONDS} s")
+    return compare(table, borealtc_windows(data, basic(table.spec)), table.groups, seeds)
+
+
+def people(data: Path, seeds: int) -> list[Row]:
+    runs = data / "hapt" / "runs.csv"
+    table = read_logs(runs, PEOPLE_SECONDS)
+    print(f"HAPT by person: {len(table.X):,} windows of {PEOPLE_SECONDS} s")
+    person_of = pd.read_csv(runs).groupby("run")["group"].first()
+    persons = person_of[table.X.index.get_level_values("run")].to_numpy()
+    return compare(table, read_logs(runs, basic(table.spec)), pd.factorize(persons)[0], seeds)
+
+
+def pieces(data: Path, seeds: int) -> list[Row]:
+    """The split of BorealTC's authors. They give every class as many windows, so classes weigh alike."""
+    table = borealtc_windows(data, replace(borealtc_windows(data).spec, hop=PIECE_HOP))
+    windows = table.X.index.to_frame(index=False)
+    starts = (windows["t"] - windows.groupby("run")["t"].transform("min")).round(3)
+    piece, offset = divmod(starts, PIECE_SECONDS)
+    last_end = starts.groupby(windows["run"]).transform("max") + SECONDS
+    inside = ((offset + SECONDS <= PIECE_SECONDS) & ((piece + 1) * PIECE_SECONDS <= last_end)).to_numpy()
+    groups = windows.groupby(["run", piece]).ngroup().to_numpy()[inside]
+    X = table.X[inside]
+    y = np.asarray(table.y)[inside]
+    print(f"BorealTC in shuffled pieces: {len(X):,} windows of {SECONDS} s in {len(set(groups)):,} pieces")
+    answers = [held_out(CircuitClassifier(random_state=0), X, y, groups, seed) for seed in range(seeds)]
+    balanced = np.mean([balanced_accuracy_score(y, predicted) for predicted in answers])
+    plain = np.mean([accuracy_score(y, predicted) for predicted in answers])
+    return [{"model": "edgepc", "classes alike, %": 100 * balanced, "windows alike, %": 100 * plain}]
 
 
 def parity(data: Path, folder: Path) -> dict[str, object]:
@@ -86,14 +146,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--seeds", type=int, default=3, help="how many ways to deal the runs into folds")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     arguments = parser.parse_args()
-    table = borealtc_windows(arguments.data)
-    print(f"{len(table.X)} windows of {SECONDS} s, {table.X.shape[1]} features\n")
-    rows = [accuracy(table, seed) for seed in range(arguments.seeds)]
-    mean = {str(name): value for name, value in pd.DataFrame(rows).mean().items()}
-    print(markdown([*rows, mean | {"seed of the folds": "mean"}]))
-    with tempfile.TemporaryDirectory() as folder:
-        print(markdown([parity(arguments.data, Path(folder))]))
+    for name, measure in {"terrain": terrain, "people": people, "pieces": pieces}.items():
+        if name in arguments.parts:
+            print(f"\n{markdown(measure(arguments.data, arguments.seeds))}")
+    if "parity" in arguments.parts:
+        with tempfile.TemporaryDirectory() as folder:
+            print(markdown([parity(arguments.data, Path(folder))]))
 
 
 if __name__ == "__main__":
