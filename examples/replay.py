@@ -20,7 +20,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from edgepc.data.logs.recordings import check_run, merge, read_recording
+from edgepc.data.logs.cutting import in_order
+from edgepc.data.logs.recordings import Run, check_run
+from edgepc.data.logs.runs import qualify_collisions, read_runs
+from edgepc.data.logs.selection import Selection
 from edgepc.data.tables import Dialect
 from edgepc_device.agent.config import MqttConfig, read_config
 from edgepc_device.agent.transports.mqtt import make_client
@@ -35,11 +38,13 @@ PATIENCE = 30.0  # seconds
 
 def recorded(files: Sequence[Path], label: str | None) -> Iterator[Message]:
     """The samples of all files in order of time, and after them a late label for the whole run."""
-    recordings = [read_recording(file, (), Dialect()) for file in files]
-    names = list(dict.fromkeys(name for recording in recordings for name in recording.signals))
-    check_run(recordings, names)
+    run = Run("replay", list(files))
+    read_runs([run], Selection(), Dialect())
+    qualify_collisions([run])
+    names = list(dict.fromkeys(name for track in run.tracks for name in track.signals))
+    check_run(run, names)
     first, last = math.inf, -math.inf
-    for moment, values in merge(recordings, names, CLOCK_JUMP):
+    for moment, values in in_order(run.tracks, names, CLOCK_JUMP):
         first, last = min(first, moment), max(last, moment)
         yield {"t": moment, "signals": {names[index]: value for index, value in values}}
     if label and first <= last:

@@ -9,13 +9,12 @@ from __future__ import annotations
 
 import argparse
 import tempfile
-from pathlib import Path
 
 import numpy as np
 
 from edgepc import CircuitClassifier
-from edgepc.data.logs.recordings import Recording
-from edgepc.data.logs.table import Run, fit_spec
+from edgepc.data.logs.cutting import Track
+from edgepc.data.logs.spec import fit_spec
 from edgepc.progress import progress
 from edgepc_device import Runtime
 from edgepc_device.model.circuit import Floats
@@ -32,14 +31,12 @@ PARTS = ("all", "off the bark", "before the sensor dies")
 def figures(seed: int, gardens: int, months: int) -> Floats:
     """(parts of the season, 4): the default model's accuracy, frozen and adapted, then streaming LDA's."""
     drives, season = factory_drives(seed, gardens), first_season(seed, months)
-    recordings = [
-        Recording(
-            Path(name), log.index.to_numpy(), {signal: log[signal].to_numpy() for signal in log.columns}
-        )
+    tracks = [
+        Track(name, name, log.index.to_numpy(), {signal: log[signal].to_numpy() for signal in log.columns})
         for drive in drives
         for name, log in drive.logs.items()
     ]
-    spec = fit_spec([Run("factory", recordings)], 1.0)
+    spec = fit_spec([tracks], 1.0)
     (X, y, groups), rows = training_rows(spec, drives), window_rows(spec, season.drive)
     with tempfile.TemporaryDirectory() as work:
         CircuitClassifier(random_state=0).fit(X, y, groups).export(work)

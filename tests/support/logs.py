@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from examples.robot_formats import Topic, write_bag
+
 PITCH = {"grass": 4.0, "gravel": 17.0, "paving": 35.0, "sand": 9.0}
 
 
@@ -30,3 +32,35 @@ def sample_messages(frames):
     """The lines of some logs as the agent's raw samples, in order of time."""
     records = [record for frame in frames for record in frame.to_dict("records")]
     return sorted(({"t": r.pop("time"), "signals": r} for r in records), key=lambda message: message["t"])
+
+
+# Like OpenMower's status: a custom type whose stamp is not in a header.
+MOTOR_STATUS = "builtin_interfaces/Time stamp\nfloat64 current\nstring mode"
+BAG_START = 1_700_000_000  # seconds since 1970
+BAG_SIGNALS = {
+    "ax": "/imu/data.linear_acceleration.x",
+    "az": "/imu/data.linear_acceleration.z",
+    "current": "/motor.current",
+}
+
+
+def bag_topics(label, seconds, seed, start=BAG_START):
+    """The run of `simulate` as topics for `write_bag`. Each message arrives 2 ms after its stamp."""
+    imu, motor = simulate(label, seconds, seed)
+    acceleration = {"linear_acceleration.x": imu["ax"], "linear_acceleration.z": imu["az"]}
+    return [
+        Topic("/imu/data", "sensor_msgs/msg/Imu", imu["time"] + start, acceleration, delay=0.002),
+        Topic(
+            "/motor",
+            "mower_msgs/msg/Status",
+            motor["time"] + start,
+            {"current": motor["current"]},
+            delay=0.002,
+            definition=MOTOR_STATUS,
+        ),
+    ]
+
+
+def write_run_as_bag(path, label, seconds, seed, kind="ros1"):
+    """`kind` is "ros1", for a path that ends in .bag, or "sqlite" or "mcap", for a folder."""
+    return write_bag(path, bag_topics(label, seconds, seed), kind)

@@ -1,0 +1,142 @@
+"""ROS message types: where their definitions come from, and which fields they have."""
+
+from __future__ import annotations
+
+import keyword
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+from rosbags.interfaces import MessageDefinition, MessageDefinitionFormat, Nodetype
+from rosbags.typesys import Stores, get_types_from_idl, get_types_from_msg, get_typestore
+from rosbags.typesys.store import Typestore
+
+from edgepc.data.logs.formats import MOST_ELEMENTS
+
+BULKY = "it holds images, scans or point clouds"
+
+_BULKY_TYPES = re.compile(
+    r"sensor_msgs/msg/(Image|CompressedImage|PointCloud2?|(MultiEcho)?LaserScan|CameraInfo)"
+    r"|nav_msgs/msg/(OccupancyGrid|Path)|(theora_image_transport|velodyne_msgs|octomap_msgs)/.*"
+)
+# In these, an element's position says nothing about what it describes.
+_HOUSEKEEPING_TYPES = re.compile(
+    r"(tf|tf2_msgs|rosgraph_msgs|rcl_interfaces|rosbag2_interfaces|diagnostic_msgs|visualization_msgs"
+    r"|dynamic_reconfigure|actionlib_msgs|action_msgs|bond|statistics_msgs)/.*|.*/(srv|action)/.*"
+)
+_HEADER = "std_msgs/msg/Header"
+_TIME = "builtin_interfaces/msg/Time"
+_NO_SIGNALS = (_HEADER, _TIME, "builtin_interfaces/msg/Duration", "std_msgs/msg/MultiArrayLayout")
+_PLACEHOLDER = "structure_needs_at_least_one_member"  # the one field of an empty message
+_IDL_SEPARATOR = re.compile(r"^=+\nIDL: .*\n", re.MULTILINE)
+
+
+class NoSignals(Exception):
+    """Why a type's messages are not decoded."""
+
+
+@dataclass(frozen=True)
+class Field:
+    """A number or a text in a message."""
+
+    attribute: str  # such as "twist.linear.x", or the array that holds the field
+    is_text: bool
+    index: int | None = None  # in that array
+    inner: str = ""  # the attribute of the array's element, if that is a message
+
+    @property
+    def name(self) -> str:
+        if self.index is None:
+            return _as_defined(self.attribute)
+        element = f"{_as_defined(self.attribute)}[{self.index}]"
+        return f"{element}.{_as_defined(self.inner)}" if self.inner else element
+
+
+@dataclass(frozen=True)
+class MessageType:
+    store: Typestore
+    fields: list[Field]  # An array of no fixed length counts with as many elements as it may have.
+    stamp: str | None  # the attribute that holds a message's time
+
+
+@cache
+def message_type(name: str, definition: MessageDefinition) -> MessageType:
+    """Each type gets a store of its own, so one that cannot be parsed does not stand in the others' way."""
+    if _BULKY_TYPES.fullmatch(name):
+        raise NoSignals(BULKY)
+    if _HOUSEKEEPING_TYPES.fullmatch(name):
+        raise NoSignals("it is ROS's own housekeeping")
+    try:
+        store = _store(name, definition)
+        fields = list(_fields(store, name, ""))
+    except NoSignals:
+        raise
+    except Exception as error:  # Parsers raise errors of many kinds.
+        raise NoSignals(f"the definition of {name} cannot be read ({error!s:.100})") from None
+    _, members = store.fielddefs[name]
+    kinds = {member: detail for member, (_, detail) in members}
+    if kinds.get("header") == _HEADER:
+        return MessageType(store, fields, "header.stamp")
+    return MessageType(store, fields, "stamp" if kinds.get("stamp") == _TIME else None)
+
+
+def _store(name: str, definition: MessageDefinition) -> Typestore:
+    if definition.format == MessageDefinitionFormat.NONE or not definition.data.strip():
+        # SQLite bags hold definitions from ROS 2 Iron on. The release before it was Humble.
+        if name not in _humble().fielddefs:
+            raise NoSignals(
+                f"the bag holds no definition of {name}. Where that type is installed, "
+                "'ros2 bag convert' can write the bag as MCAP, which holds it"
+            )
+        return _humble()
+    types = {}
+    if definition.format == MessageDefinitionFormat.MSG:
+        types.update(get_types_from_msg(definition.data, name))
+    else:
+        for text in filter(str.strip, _IDL_SEPARATOR.split(definition.data)):
+            types.update(get_types_from_idl(text))
+    store = get_typestore(Stores.EMPTY)
+    store.register(types)
+    return store
+
+
+@cache
+def _humble() -> Typestore:
+    return get_typestore(Stores.ROS2_HUMBLE)
+
+
+def _fields(store: Typestore, name: str, prefix: str) -> Iterator[Field]:
+    if _BULKY_TYPES.fullmatch(name):
+        raise NoSignals(BULKY)
+    if name in _NO_SIGNALS:
+        return
+    _, members = store.fielddefs[name]
+    for member, description in members:
+        if member != _PLACEHOLDER:
+            yield from _member_fields(store, prefix + member, description)
+
+
+def _member_fields(store: Typestore, attribute: str, description: Any) -> Iterator[Field]:
+    kind, detail = description
+    if kind == Nodetype.BASE:
+        base_type, _ = detail
+        yield Field(attribute, is_text="string" in base_type)
+    elif kind == Nodetype.NAME:
+        yield from _fields(store, detail, f"{attribute}." if attribute else "")
+    else:
+        element, length = detail
+        # An array within an array is left out.
+        parts = [part for part in _member_fields(store, "", element) if part.index is None]
+        for index in range(min(length or MOST_ELEMENTS, MOST_ELEMENTS)):
+            for part in parts:
+                yield replace(part, attribute=attribute, index=index, inner=part.attribute)
+
+
+def _as_defined(attribute: str) -> str:
+    """rosbags adds an underscore to a field that is called `from` or `lambda`."""
+    parts = attribute.split(".")
+    return ".".join(
+        part[:-1] if part.endswith("_") and keyword.iskeyword(part[:-1]) else part for part in parts
+    )
