@@ -120,8 +120,8 @@ def _overlap_warnings(rows: Rows, stream: Rows | None, model: Model) -> list[str
         if share >= _NOTABLE_OVERLAP:
             part = "all" if share == 1 else f"about {share:.0%}"
             warnings.append(
-                f"{learned_by} {part} of these {rows.noun}s, so the scores flatter it. "
-                "For an honest score, evaluate runs that it has not learned."
+                f"{learned_by} {part} of these {rows.noun}s, so the scores flatter it: "
+                "for an honest score, evaluate runs that it has not learned"
             )
     return warnings
 

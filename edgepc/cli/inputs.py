@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from edgepc.cli import options
-from edgepc.cli.logs import LIST_LABEL, read_windows
+from edgepc.cli.logs import labels_as_in_training, read_logs_for
 from edgepc.cli.tables import has_column, read_tables
 from edgepc.report.content import listed
 from edgepc.report.rows import Rows
@@ -58,7 +58,7 @@ def read_to_score(files: Sequence[Path], model: Model, arguments: Namespace) -> 
     if rows.labels is None:
         raise ValueError(
             f"{files[0]} has no labels: pass --label-from or --label, "
-            f"or give a list of runs that has a column {LIST_LABEL!r}"
+            f"or give a list of runs that has a column 'label'"
         )
     if label_from and not arguments.label_from:
         _check_names_are_classes(list(rows.labels.unique()), label_from, model, arguments.bundle)
@@ -74,7 +74,9 @@ def _where_labels_are(
     if options.label_flag(arguments):
         return arguments.label, arguments.label_from
     source = model.notes.source
-    if not (arguments.logs or source.label or source.label_from):
+    if arguments.logs:
+        source = labels_as_in_training(files, source, arguments)
+    elif not (source.label or source.label_from):
         raise ValueError(f"{arguments.bundle} does not record which column holds the classes: pass --label")
     return source.label, source.label_from
 
@@ -112,10 +114,9 @@ def _read(
     predicting: bool = False,
 ) -> Rows:
     if arguments.logs:
-        rows, _ = read_windows(files, source, arguments, _window_spec(model, arguments.bundle))
-        return rows
+        return read_logs_for(model, files, source, arguments)
     try:
-        return read_tables(files, source, arguments, schema=model.schema, predicting=predicting)
+        return read_tables(files, source, arguments, model=model, predicting=predicting)
     except ValueError as error:
         if model.notes.windows is None:
             raise
@@ -123,9 +124,3 @@ def _read(
             f"{arguments.bundle} was trained on raw logs: to give it logs or a list of runs, add --logs. "
             f"Read as a table of window features, {error}"
         ) from None
-
-
-def _window_spec(model: Model, bundle: Path) -> WindowSpec:
-    if model.notes.windows is None:
-        raise ValueError(f"{bundle} was trained on a table, so it cannot take raw logs: leave out --logs")
-    return model.notes.windows

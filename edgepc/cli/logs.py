@@ -3,31 +3,99 @@
 from __future__ import annotations
 
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from edgepc.cli import options
-from edgepc.data.logs import read_logs
+from edgepc.cli.notes import dropping_notes
+from edgepc.cli.tables import rejoin_names
+from edgepc.data.logs import WindowTable, read_logs
+from edgepc.data.logs.formats import has_topics
+from edgepc.data.logs.run_list import LABEL, is_run_list
+from edgepc.data.logs.runs import plan_runs
+from edgepc.data.logs.selection import Selection, names_of
 from edgepc.report.rows import Rows
+from edgepc_device.model.model import Model
 from edgepc_device.model.notes.source import Source
 from edgepc_device.model.notes.windows import WindowSpec
 
-LIST_LABEL = "label"  # the column of a list of runs
+
+def read_training_logs(arguments: Namespace) -> tuple[Rows, WindowSpec]:
+    """A row for each window, and the specification of the features that were chosen for them."""
+    paths = arguments.data
+    tables = [path for path in paths if path.is_file() and not has_topics(path)]
+    if len(tables) > 1 and not options.label_flag(arguments):
+        raise ValueError(
+            "--logs takes one table, which lists the logs in its columns run, file and label. To give the "
+            "logs themselves, add --label-from or --label. For a density, give their folder."
+        )
+    rejoin_names(arguments, _tables_of_first_run(paths, arguments))
+    windows = read_logs(
+        paths,
+        arguments.window,
+        hop=arguments.hop,
+        label=arguments.label,
+        label_from=arguments.label_from,
+        signals=arguments.signals,
+        ignore=arguments.ignore,
+        dialect=options.dialect(arguments),
+    )
+    return _as_rows(windows, arguments.label), windows.spec
 
 
-def read_windows(
-    paths: Sequence[Path], source: Source, arguments: Namespace, window: float | WindowSpec
-) -> tuple[Rows, WindowSpec]:
-    """A row for each window, of so many seconds or as a bundle specifies. `source` says where labels are."""
-    if len(paths) > 1:
-        raise ValueError("--logs takes one table, which lists the logs in its columns run, file and label")
-    windows = read_logs(paths[0], window, ignore=arguments.ignore, dialect=options.dialect(arguments))
+def _tables_of_first_run(paths: Sequence[Path], arguments: Namespace) -> Iterator[Path]:
+    with dropping_notes():  # Reading the logs will make the same ones.
+        first, *_ = plan_runs(paths, None, (), options.dialect(arguments))
+    yield from (file for file in first.files if not has_topics(file))
+
+
+def read_logs_for(model: Model, paths: Sequence[Path], source: Source, arguments: Namespace) -> Rows:
+    """A row for each window, as the bundle specifies. `source` says where the labels are."""
+    spec = model.notes.windows
+    if spec is None:
+        raise ValueError(
+            f"{arguments.bundle} was trained on a table, so it cannot take raw logs: leave out --logs"
+        )
+    rejoin_names(arguments, [], [*spec.ignored, *(signal.name for signal in spec.signals)])
+    windows = read_logs(
+        paths,
+        spec,
+        label=source.label,
+        label_from=source.label_from,
+        classes=[str(word) for word in model.classes.words],
+        ignore=[*arguments.ignore, *_not_picked(spec, arguments.signals, arguments.bundle)],
+        dialect=options.dialect(arguments),
+    )
+    return _as_rows(windows, source.label)
+
+
+def labels_as_in_training(paths: Sequence[Path], source: Source, arguments: Namespace) -> Source:
+    """Where these logs have their labels if no flag says so. A list of runs has its own."""
+    if is_run_list(paths[0], options.dialect(arguments)):
+        return Source()
+    was_in_the_logs = source.label in source.ignored
+    return Source(source.label if was_in_the_logs else None, source.label_from)
+
+
+def _not_picked(spec: WindowSpec, patterns: Sequence[str], bundle: Path) -> list[str]:
+    """The bundle's signals that --signals leaves out. They count as missing."""
+    selection = Selection(patterns)
+    names = [signal.name for signal in spec.signals]
+    others = [
+        signal.name
+        for signal in spec.signals
+        if not selection.wants(names_of(signal.name, signal.sensor, names))
+    ]
+    if len(others) == len(names):
+        raise ValueError(f"--signals matches no signal of {bundle}. `edgepc inspect` lists them.")
+    return others
+
+
+def _as_rows(windows: WindowTable, label: str | None) -> Rows:
     index = windows.X.index
-    labels = None
-    if windows.y is not None:
-        labels = pd.Series(pd.Categorical(windows.y), index, name=source.label or LIST_LABEL)
+    labels = None if windows.y is None else pd.Series(pd.Categorical(windows.y), index, name=label or LABEL)
     times = index.get_level_values("t").to_numpy(np.float64)
-    return Rows(windows.X, labels, times, windows.groups), windows.spec
+    return Rows(windows.X, labels, times, windows.groups, sensors=windows.sensors)

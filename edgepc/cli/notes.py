@@ -85,6 +85,16 @@ def gathering_notes(silent: bool) -> Iterator[None]:
         notes.flush()
 
 
+@contextmanager
+def dropping_notes() -> Iterator[None]:
+    level = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(level)
+
+
 def say_notes() -> None:
     """Say the notes so far. Call this before slow work, which a note may make the user interrupt."""
     for handler in logging.root.handlers:

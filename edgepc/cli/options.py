@@ -23,24 +23,34 @@ def columns_option(text: str) -> dict[str, Any]:
 
 def add_model(parser: ArgumentParser, state_required: bool = False) -> None:
     parser.add_argument("bundle", type=Path, metavar="BUNDLE", help="the folder that `edgepc train` wrote")
+    add_state(parser, state_required)
+
+
+def add_state(parser: ArgumentParser, required: bool = False) -> None:
     parser.add_argument(
         "--state",
         type=Path,
-        required=state_required,
+        required=required,
         metavar="DIR",
         help="include what a device has learned; the folder is only read",
     )
 
 
 def add_data(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "data", nargs="+", type=Path, metavar="DATA", help="tables: CSV, TSV, Parquet, JSON lines or NPZ"
-    )
-    parser.add_argument(
+    add = parser.add_argument
+    add("data", nargs="+", type=Path, metavar="DATA", help="tables: CSV, TSV, Parquet, JSON lines or NPZ")
+    add("--time", metavar="COLUMN", help="the rows are a sequence, and this is their time: seconds or dates")
+    add(
         "--logs",
         action="store_true",
-        help="each table lists raw logs, in the columns run, file, label, and optionally from and to",
+        help="DATA is raw logs (tables, ROS bags, MCAP, ULog), folders of them, or one list of runs",
     )
+    add_signals(parser)
+
+
+def add_signals(parser: ArgumentParser) -> None:
+    how = columns_option("of logs, use only these signals, topics or sensors; * and ? are wildcards")
+    parser.add_argument("--signals", **how | {"metavar": "PATTERN"})
 
 
 def add_labels(parser: ArgumentParser, remark: str = "") -> None:
@@ -61,7 +71,9 @@ def label_flag(arguments: Namespace) -> str | None:
 
 
 def check_data_flags(arguments: Namespace) -> None:
-    """Refuse flags for tables beside --logs, and columns that are given two roles."""
+    """Refuse flags that do not fit the kind of data, and a column that is given two roles."""
+    if arguments.signals and not arguments.logs:
+        raise ValueError("--signals is for raw logs: add --logs. Of a table, --ignore leaves columns out.")
     if arguments.logs and arguments.time:
         raise ValueError("--time is for tables. The time of a raw log is found by its name.")
     if arguments.time and arguments.time.casefold() == (arguments.label or "").casefold():
@@ -112,8 +124,7 @@ def _page(text: str) -> Path:
 def add_table_options(parser: ArgumentParser) -> _ArgumentGroup:
     group = parser.add_argument_group("reading tables")
     add = group.add_argument
-    add("--time", metavar="COLUMN", help="the rows are a sequence, and this is their time: seconds or dates")
-    add("--ignore", **columns_option("columns to leave out, such as a time or an id"))
+    add("--ignore", **columns_option("columns or signals to leave out; those of a model count as missing"))
     add("--encoding", default="utf-8-sig", metavar="NAME", help="such as cp1252 or utf-16 (default: UTF-8)")
     add("--decimal", default=".", choices=[".", ","], metavar="SIGN", help="the decimal sign, . or ,")
     add("--thousands", default="", choices=[*",. '"], metavar="SIGN", help="the sign between thousands")

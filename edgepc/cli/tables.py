@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import logging
+import os
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,7 +14,11 @@ import pandas as pd
 
 from edgepc.cli import options
 from edgepc.cli.columns import rejoined
-from edgepc.data.logs.recordings import as_seconds
+from edgepc.cli.notes import dropping_notes
+from edgepc.data.logs.clock import as_seconds
+from edgepc.data.logs.formats import has_topics
+from edgepc.data.logs.layout import files_under
+from edgepc.data.logs.names import class_names, stem
 from edgepc.data.tables import column_names, read_table
 from edgepc.data.tables.checks import check_values
 from edgepc.data.tables.training import with_labels
@@ -21,85 +26,109 @@ from edgepc.report.content import counted
 from edgepc.report.rows import Rows
 from edgepc_device.model.circuit import Floats
 from edgepc_device.model.notes.source import Source
-from edgepc_device.model.schema import Schema
+from edgepc_device.model.model import Model
+from edgepc_device.model.vocabulary import spelling
 
 _log = logging.getLogger(__name__)
 
 # Time may step back where a new run starts. If it does so at more of the steps than this, the rows are
 # shuffled, or the newest comes first.
 _MOST_STEPS_BACK = 0.25
+_LISTS_OF_NAMES = ("ignore", "category", "keep", "signals")
 
 
 def read_tables(
-    files: Sequence[Path],
+    paths: Sequence[Path],
     source: Source,
     arguments: Namespace,
     *,
-    schema: Schema | None = None,
+    model: Model | None = None,
     predicting: bool = False,
 ) -> Rows:
-    """Rows for a model with this schema, or else for training. `source` says where labels and times are.
+    """Rows for a model, or else for training. `source` says where the labels and the times are.
 
     For `predicting`, rows that lack their label stay, and the columns of --keep are read too.
     """
-    rejoin_names(arguments, files[:1], [feature.name for feature in schema.features] if schema else [])
+    folder_of = _files_and_folders(paths)
+    files = [file for file, _ in folder_of]
+    features = [feature.name for feature in model.schema.features] if model else []
+    rejoin_names(arguments, files[:1], features)
     roles = [name for name in (source.label, source.time) if name is not None]
     keep = arguments.keep if predicting else []
-    categories = arguments.category if schema is None else []
+    categories = [] if model else arguments.category
     table = read_table(
         files,
         text=[*categories, *roles, *keep],
         ignore=arguments.ignore,
-        schema=schema,
-        label=None if schema is None or arguments.label else source.label,
+        schema=model.schema if model else None,
+        label=source.label if model and not arguments.label else None,
         dialect=options.dialect(arguments),
     )
-    if schema:
-        check_values(table, schema)
+    if model:
+        check_values(table, model.schema)
     if source.label is not None and not predicting:
         table = with_labels(table, source.label)
     rows = Rows(
-        features=table[list(schema.names.words)] if schema else table.drop(columns=roles),
+        features=table[features] if model else table.drop(columns=roles),
         labels=None if source.label is None else table[source.label],
         kept=table[list(dict.fromkeys(keep))],
     )
+    if source.label_from:
+        rows = _labelled_by_name(rows, source.label_from, dict(folder_of), model)
     if source.time is not None:
-        rows = _in_order_of_time(replace(rows, times=_seconds(table, source.time)), source.time)
+        rows = _in_order_of_time(rows, as_seconds(table, source.time), source.time)
     return rows
 
 
-def rejoin_names(arguments: Namespace, files: Sequence[Path], known: Sequence[str] = ()) -> None:
+def _files_and_folders(paths: Sequence[Path]) -> list[tuple[Path, str]]:
+    """Each table, with the name of its folder. In a folder that is given, that is the first one below it."""
+    found = []
+    for path in paths:
+        files = files_under(path) if path.is_dir() and not has_topics(path) else [path]
+        if not files:
+            raise ValueError(f"{path} holds no table")
+        for file in files:
+            if has_topics(file):
+                raise ValueError(f"{file} is a raw log, and no table: add --logs")
+            below = file.relative_to(path).parent.parts
+            found.append((file, below[0] if below else Path(os.path.normpath(file.absolute())).parent.name))
+    return found
+
+
+def _labelled_by_name(rows: Rows, label_from: str, folders: dict[Path, str], model: Model | None) -> Rows:
+    files = [Path(name) for name in rows.run_names]
+    if label_from == "folder":
+        names = [spelling(folders[file]) for file in files]
+    else:
+        classes = [str(word) for word in model.classes.words] if model else None
+        names = class_names([stem(file) for file in files], classes)
+    labels = pd.Categorical(names)[rows.run_of_row]
+    return replace(rows, labels=pd.Series(labels, rows.features.index, name=label_from))
+
+
+def rejoin_names(arguments: Namespace, files: Iterable[Path], known: Sequence[str] = ()) -> None:
     """Undo the splitting of flags such as --ignore where it cut a name in `known`, or of a file's column."""
-    flags = [
-        flag for flag in ("ignore", "category", "keep", "signals") if len(getattr(arguments, flag, ())) > 1
-    ]
+    flags = [flag for flag in _LISTS_OF_NAMES if len(getattr(arguments, flag, ())) > 1]
     if flags:
-        columns = [*known, *(name for file in files for name in header_of(file, arguments))]
+        columns = [*known, *(name for file in files for name in _header(file, arguments))]
         for flag in flags:
             setattr(arguments, flag, rejoined(getattr(arguments, flag), columns))
 
 
-def has_column(file: Path, name: str, arguments: Namespace) -> bool:
-    return name.casefold() in map(str.casefold, header_of(file, arguments))
+def has_column(path: Path, name: str, arguments: Namespace) -> bool:
+    """Of a folder, whether its first table has the column."""
+    first, _ = _files_and_folders([path])[0]
+    return name.casefold() in map(str.casefold, _header(first, arguments))
 
 
-def header_of(file: Path, arguments: Namespace) -> list[str]:
-    """A table's column names. None of a pipe, which can be read only once."""
-    return column_names(file, options.dialect(arguments)) if file.is_file() else []
+def _header(file: Path, arguments: Namespace) -> list[str]:
+    """A table's column names. A pipe gives none, since it can be read only once."""
+    with dropping_notes():  # Reading the rows will make the same ones.
+        return column_names(file, options.dialect(arguments)) if file.is_file() else []
 
 
-def _seconds(table: pd.DataFrame, column: str) -> Floats:
-    words = table[column].cat.categories
-    numbers = pd.to_numeric(words, errors="coerce").to_numpy(np.float64)
-    if not np.isfinite(numbers).all():
-        return as_seconds(table, column)
-    return np.append(numbers, np.nan)[table[column].cat.codes]
-
-
-def _in_order_of_time(rows: Rows, column: str) -> Rows:
+def _in_order_of_time(rows: Rows, times: Floats, column: str) -> Rows:
     """The rows that have a time. Those of a file that is not in order are sorted."""
-    assert rows.times is not None
-    times = rows.times
     timed = ~np.isnan(times)
     if not timed.any():
         raise ValueError(f"{rows.run_names[0]}: no row has a time in column {column!r}")
@@ -114,4 +143,4 @@ def _in_order_of_time(rows: Rows, column: str) -> Rows:
             _log.warning(f"{file}: the rows are not in order of time, so they are sorted by {column!r}")
             members = members[np.argsort(times[members], kind="stable")]
         order.append(members)
-    return rows.subset(np.concatenate(order))
+    return replace(rows, times=times).subset(np.concatenate(order))

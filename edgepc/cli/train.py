@@ -21,6 +21,7 @@ from edgepc_device.model.notes.source import Source
 if TYPE_CHECKING:
     from edgepc.pipeline import Trained
     from edgepc.report.rows import Rows
+    from edgepc_device.model.model import Model
     from edgepc_device.model.notes.windows import WindowSpec
 
 _METAVARS = {int: "N", float: "X"}
@@ -33,6 +34,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_report(parser)
     add = parser.add_argument_group("raw logs").add_argument
     add("--window", type=float, metavar="SECONDS", help="the length of a window")
+    add("--hop", type=float, metavar="SECONDS", help="from one window to the next (default: its length)")
     tables = options.add_table_options(parser)
     tables.add_argument("--category", **options.columns_option("columns to take as categories, as written"))
     _add_settings(parser)
@@ -56,19 +58,19 @@ def _add_settings(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from edgepc.report.fingerprint import fingerprint
     from edgepc_export import check_destination, write_bundle
 
     _check_flags(arguments)
     check_destination(arguments.output)
     settings = Settings(**{setting.name: getattr(arguments, setting.name) for setting in fields(Settings)})
     settings._check_settings()
-    rows, source, spec = _read(arguments)
+    rows, spec = _read(arguments)
+    _check_classes(rows, arguments.label_from)
     trained = _fit(rows, spec, settings)
     if not is_first_rank():
         return
     model = trained.model
-    source = replace(source, fingerprint=fingerprint(rows, model.schema))
+    source = _source(arguments, rows, model)
     model = replace(model, notes=replace(model.notes, source=source, windows=spec))
     write_bundle(model, arguments.output)
     say_notes()
@@ -81,33 +83,59 @@ def _check_flags(arguments: Namespace) -> None:
         raise ValueError(
             "--logs and --window SECONDS go together: raw logs are cut into windows of that length"
         )
+    if arguments.hop is not None and not arguments.logs:
+        raise ValueError("--hop is for raw logs: add --logs and --window SECONDS")
     if arguments.logs and arguments.category:
         raise ValueError("--category is for tables: the signals of raw logs are numbers")
 
 
-def _read(arguments: Namespace) -> tuple[Rows, Source, WindowSpec | None]:
-    from edgepc.cli.logs import read_windows
+def _read(arguments: Namespace) -> tuple[Rows, WindowSpec | None]:
+    from edgepc.cli.logs import read_training_logs
     from edgepc.cli.tables import read_tables
     from edgepc.data.tables.training import check_features
 
-    source = Source(arguments.label, arguments.label_from, arguments.time)
     if arguments.logs:
-        rows, spec = read_windows(arguments.data, source, arguments, arguments.window)
-        if rows.labels is not None and not source.label_from:
-            source = replace(source, label=str(rows.labels.name))
-        return rows, source, spec
+        return read_training_logs(arguments)
+    source = Source(arguments.label, arguments.label_from, arguments.time)
     rows = read_tables(arguments.data, source, arguments)
     check_features(rows.features)
-    left_out = [name for name in (*arguments.ignore, source.time, source.label) if name is not None]
-    source = replace(source, ignored=tuple(dict.fromkeys(left_out)))
-    return replace(rows, groups=_files_to_hold_out(rows)), source, None
+    if _files_are_runs(rows, source):
+        rows = replace(rows, groups=rows.run_of_row)
+    return rows, None
 
 
-def _files_to_hold_out(rows: Rows) -> Any:
-    """Each row's file, if validation should hold out whole files."""
-    if rows.times is not None and len(rows.run_names) > 1:
-        return rows.run_of_row
-    return None
+def _files_are_runs(rows: Rows, source: Source) -> bool:
+    """Whether validation should hold out whole files. Other files are only the parts of one table."""
+    if rows.times is not None:
+        return len(rows.run_names) > 1
+    if source.label_from and rows.labels is not None:
+        first_rows = [run[0] for run in rows.runs()]
+        return bool(rows.labels.iloc[first_rows].value_counts().min() > 1)  # Every class keeps a file.
+    return False
+
+
+def _source(arguments: Namespace, rows: Rows, model: Model) -> Source:
+    from edgepc.report.fingerprint import fingerprint
+
+    # The window specification lists what was left out of logs, where --ignore may hold patterns.
+    ignored = [] if arguments.logs else arguments.ignore
+    left_out = [name for name in (*ignored, arguments.time, arguments.label) if name is not None]
+    return Source(
+        label=None if rows.labels is None or arguments.label_from else str(rows.labels.name),
+        label_from=arguments.label_from,
+        time=arguments.time,
+        ignored=tuple(dict.fromkeys(left_out)),
+        fingerprint=fingerprint(rows, model.schema),
+    )
+
+
+def _check_classes(rows: Rows, label_from: str | None) -> None:
+    if label_from and rows.labels is not None and rows.labels.nunique() == 1:
+        other = "file" if label_from == "folder" else "folder"
+        raise ValueError(
+            f"--label-from {label_from} gives only one class, {rows.labels.iloc[0]!r}. "
+            f"Give the other classes too, or pass --label-from {other}."
+        )
 
 
 def _fit(rows: Rows, spec: WindowSpec | None, settings: Settings) -> Trained:

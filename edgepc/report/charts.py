@@ -13,6 +13,7 @@ from edgepc.report.metrics import BINS, Reliability
 from edgepc_device.model.circuit import Floats
 
 _HISTOGRAM_BARS = 40
+_SMALLEST_RANGE = 5  # points of accuracy. A narrower axis would draw noise as long bars.
 
 
 def calibration(table: Reliability, noun: str) -> Picture:
@@ -46,11 +47,11 @@ def adaptation_curve(learned: Sequence[int], scores: Sequence[float], frozen: fl
         return picture(figure, f"The {score} as the stream is learned, beside the frozen model's")
 
 
-def accuracy_losses(losses: Mapping[str, float]) -> Picture:
+def accuracy_losses(losses: Mapping[str, float], wide: bool = False) -> Picture:
     sensors = short_names(list(losses))
     points = [100 * loss for loss in losses.values()]
     colours = [ORANGE if lost > 0 else GREEN for lost in points]
-    with canvas(HALF_WIDTH, 0.8 + 0.26 * len(sensors)) as figure:
+    with canvas(FULL_WIDTH if wide else HALF_WIDTH, 0.8 + 0.26 * len(sensors)) as figure:
         axes = figure.subplots()
         bars = axes.barh(range(len(sensors)), points, 0.7, color=colours)
         axes.bar_label(bars, fmt="{:z.1f}", padding=3)
@@ -59,6 +60,8 @@ def accuracy_losses(losses: Mapping[str, float]) -> Picture:
         axes.set(xlabel="points of accuracy lost", ylim=(len(sensors) - 0.4, -0.6))
         axes.use_sticky_edges = False
         axes.margins(x=0.12)
+        axes.update_datalim([(_SMALLEST_RANGE, 0)])
+        axes.autoscale_view(scaley=False)
         axes.grid(axis="x")
         return picture(figure, "Accuracy lost without each sensor")
 

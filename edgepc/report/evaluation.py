@@ -40,7 +40,8 @@ def evaluation_report(evaluation: Evaluation) -> Report:
             *sections.density_sections(scores),
         ]
     title = f"Evaluation of {evaluation.name}"
-    return Report(title, evaluation.sources, _headlines(evaluation), body, evaluation.warnings)
+    warnings = list(map(findings.sentence, evaluation.warnings))
+    return Report(title, evaluation.sources, _headlines(evaluation), body, warnings)
 
 
 def _headlines(evaluation: Evaluation) -> list[Headline]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -52,7 +52,7 @@ def sensors(features: Sequence[str]) -> Parts:
     )
 
 
-def signals_and_sensors(model: Model) -> tuple[Parts, Parts]:
+def signals_and_sensors(model: Model, rows: Rows) -> tuple[Parts, Parts]:
     """What can go missing: each signal, and each sensor that gives several signals."""
     spec = model.notes.windows
     if spec is None:
@@ -61,18 +61,16 @@ def signals_and_sensors(model: Model) -> tuple[Parts, Parts]:
         whole = _by_first_word(features)
     else:
         signals = _few_enough({signal.name: _features_of(spec, [signal.name]) for signal in spec.signals})
-        whole = {sensor: _features_of(spec, names) for sensor, names in _signals_by_sensor(spec).items()}
+        by_sensor = _signals_by_sensor(spec, rows)
+        whole = {sensor: _features_of(spec, names) for sensor, names in by_sensor.items()}
     tells_more = 1 < len(whole) < len(signals)
     return signals, whole if tells_more else {}
 
 
-def _signals_by_sensor(spec: WindowSpec) -> Parts:
+def _signals_by_sensor(spec: WindowSpec, rows: Rows) -> Mapping[str, Sequence[str]]:
     """By file or topic. If one file held them all, by the start of their names, as in gyro_x."""
-    by_source: Parts = {}
-    for signal in spec.signals:
-        by_source.setdefault(signal.sensor or signal.name, []).append(signal.name)
-    if 1 < len(by_source) < len(spec.signals):
-        return by_source
+    if len(rows.sensors) > 1:
+        return rows.sensors
     return _by_first_word([signal.name for signal in spec.signals])
 
 
@@ -101,7 +99,8 @@ def _few_enough(parts: Parts) -> Parts:
 
 def sensor_losses(model: Model, tests: Sequence[Test]) -> Losses:
     """The accuracy that these tests together lose without each of a model's signals and sensors."""
-    signals, whole = signals_and_sensors(model)
+    _, first_rows = tests[0]
+    signals, whole = signals_and_sensors(model, first_rows)
     tests = _affordable(tests, next(iter(signals.values())), len(signals) + len(whole))
     with_all = _accuracy_without([], tests)
 

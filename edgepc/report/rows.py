@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -21,13 +21,14 @@ _BATCH_ROWS = 10_000
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """The rows of tables, or the windows of raw logs. Each field has one entry for each row."""
+    """The rows of tables, or the windows of raw logs."""
 
     features: pd.DataFrame  # indexed by file and line, or by run and time
     labels: pd.Series[Any] | None = None  # categorical, with the same index
     times: Floats | None = None  # in seconds, if the rows are a sequence
     groups: Ints | None = None  # rows that are alike by their origin, such as the runs of one person
     kept: pd.DataFrame = field(default_factory=pd.DataFrame)  # the columns that `predict` copies
+    sensors: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the signals of each file or topic
 
     def __len__(self) -> int:
         return len(self.features)
@@ -52,8 +53,12 @@ class Rows:
 
     @property
     def has_groups_of_runs(self) -> bool:
-        """Whether there are several groups, which are larger than runs."""
-        return self.groups is not None and 1 < len(np.unique(self.groups)) < len(self.run_names)
+        """Whether there are several groups, which hold whole runs and are fewer than those."""
+        if self.groups is None:
+            return False
+        runs = len(self.run_names)
+        pairs = np.unique(self.groups * runs + self.run_of_row)
+        return len(pairs) == runs and 1 < len(np.unique(self.groups)) < runs
 
     def runs(self) -> list[Ints]:
         """The rows of each run, in the order of `run_names`."""
@@ -71,6 +76,7 @@ class Rows:
             None if self.times is None else self.times[chosen],
             None if self.groups is None else self.groups[chosen],
             self.kept if self.kept.empty else self.kept.iloc[chosen],
+            self.sensors,
         )
 
     def without_labels(self) -> Rows:

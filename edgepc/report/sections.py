@@ -150,12 +150,13 @@ def _confidence_tables(predictions: Predictions) -> tuple[Table, Table]:
 
 def sensor_sections(losses: Losses, noun: str) -> list[Section]:
     text = f"Its features are marginalised out. Measured on {counted(losses.rows, noun)}, each on its own."
-    sections = []
-    if losses.sensors:
-        picture = charts.accuracy_losses(losses.sensors)
-        sections.append(Section("When a whole sensor is missing", text, picture=picture))
-    picture = charts.accuracy_losses(losses.signals)
-    return [*sections, Section("When one signal is missing", text, picture=picture)]
+    if not losses.sensors:
+        picture = charts.accuracy_losses(losses.signals, wide=True)
+        return [Section("When a sensor is missing", text, picture=picture, wide=True)]
+    return [
+        Section("When a whole sensor is missing", text, picture=charts.accuracy_losses(losses.sensors)),
+        Section("When one signal is missing", text, picture=charts.accuracy_losses(losses.signals)),
+    ]
 
 
 def density_sections(scores: Scores) -> list[Section]:
