@@ -84,7 +84,9 @@ def _by_first_word(names: Sequence[str]) -> Parts:
 
 def _features_of(spec: WindowSpec, names: Sequence[str]) -> list[str]:
     """The features that need any of these signals."""
-    return [feature for signal in spec.signals if signal.name in names for feature in signal.features]
+    places = {place for place, signal in enumerate(spec.signals) if signal.name in names}
+    pairs = zip(spec.features, spec.sources, strict=True)
+    return [feature for feature, sources in pairs if places.intersection(sources)]
 
 
 def _few_enough(parts: Parts) -> Parts:

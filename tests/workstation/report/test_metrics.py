@@ -32,3 +32,24 @@ def test_calibration_error_weighs_each_bin_by_its_rows():
 def test_the_interval_is_wilsons(right):
     expected = binomtest(right, 20).proportion_ci(method="wilson")
     assert metrics.accuracy_interval(right / 20, 20) == pytest.approx(tuple(expected), abs=1e-4)
+
+
+@pytest.mark.parametrize("runs", [4, 30])
+def test_the_interval_over_runs_covers_where_that_over_rows_does_not(runs):
+    generator = np.random.default_rng(0)
+    run_of_row = np.repeat(np.arange(runs), generator.integers(50, 200, runs))
+    over_runs = over_rows = 0
+    for _ in range(300):
+        accuracies = generator.beta(8, 2, runs)  # Their mean is 0.8.
+        right = generator.random(len(run_of_row)) < accuracies[run_of_row]
+        low, high = metrics.interval_over_runs(right, run_of_row)
+        over_runs += low < 0.8 < high
+        low, high = metrics.accuracy_interval(right.mean(), len(right))
+        over_rows += low < 0.8 < high
+    assert 0.9 < over_runs / 300 < 0.995 and over_rows / 300 < 0.6
+
+
+def test_answers_below_a_confidence_are_neither_counted_nor_wrong():
+    proba = np.array([[0.95, 0.05], [0.6, 0.4], [0.9, 0.1], [0.7, 0.3], [0.0, 1.0]])
+    answered, wrong = metrics.answered_and_wrong(np.array([0, 0, 1, 1, 1]), proba, 0.9)
+    assert (answered.tolist(), wrong.tolist()) == ([1, 2], [0, 1])
