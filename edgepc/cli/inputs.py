@@ -14,7 +14,6 @@ from edgepc.report.content import listed
 from edgepc.report.rows import Rows
 from edgepc_device.model.model import Model
 from edgepc_device.model.notes.source import Source
-from edgepc_device.model.notes.windows import WindowSpec
 from edgepc_device.storage.learner import StoredLearner, open_learner
 
 _log = logging.getLogger(__name__)
@@ -25,7 +24,9 @@ def open_model(
 ) -> StoredLearner:
     """A bundle with its state, which is only read."""
     if state and not state.exists():
-        raise ValueError(f"--state: there is no folder {state}. Give the one that the device saves to.")
+        raise ValueError(
+            f"--state: there is no folder {state}. Give the one that the device saves to, or a chip's dump."
+        )
     learner = open_learner(bundle, state, rule, lock=False, **rule_options)
     if state and not learner.updates:
         _log.warning(f"nothing has been learned into {state}, so this is the bundle alone")
@@ -114,7 +115,7 @@ def _read(
     predicting: bool = False,
 ) -> Rows:
     if arguments.logs:
-        return read_logs_for(model, files, source, arguments)
+        return read_logs_for(arguments.bundle, model, files, source, arguments)
     try:
         return read_tables(files, source, arguments, model=model, predicting=predicting)
     except ValueError as error:

@@ -21,6 +21,7 @@ from edgepc.report.rows import Rows
 from edgepc_device.model.model import Model
 from edgepc_device.model.notes.source import Source
 from edgepc_device.model.notes.windows import WindowSpec
+from edgepc_device.storage.bundle import read_bundle
 
 
 def read_training_logs(arguments: Namespace) -> tuple[Rows, WindowSpec]:
@@ -32,6 +33,8 @@ def read_training_logs(arguments: Namespace) -> tuple[Rows, WindowSpec]:
             "--logs takes one table, which lists the logs in its columns run, file and label. To give the "
             "logs themselves, add --label-from or --label. For a density, give their folder."
         )
+    if arguments.windows_of:
+        return _read_like(arguments.windows_of, arguments)
     rejoin_names(arguments, _tables_of_first_run(paths, arguments))
     windows = read_logs(
         paths,
@@ -46,19 +49,36 @@ def read_training_logs(arguments: Namespace) -> tuple[Rows, WindowSpec]:
     return _as_rows(windows, arguments.label), windows.spec
 
 
+def _read_like(bundle: Path, arguments: Namespace) -> tuple[Rows, WindowSpec]:
+    """Windows with an older bundle's features, so that what devices learned can be carried over."""
+    model = read_bundle(bundle).model
+    if model.notes.windows is None:
+        raise ValueError(f"--windows-of: {bundle} was trained on a table, so it has no windows")
+    rows = read_logs_for(
+        bundle, model, arguments.data, Source(arguments.label, arguments.label_from), arguments
+    )
+    if model.classes and rows.labels is None:
+        raise ValueError(
+            f"{bundle} is a classifier, but these logs have no labels: pass --label-from or --label"
+        )
+    assert rows.groups is not None
+    in_a_group = rows.groups >= 0  # The others lie between two blocks of time, and overlap both.
+    return rows.subset(in_a_group), model.notes.windows
+
+
 def _tables_of_first_run(paths: Sequence[Path], arguments: Namespace) -> Iterator[Path]:
     with dropping_notes():  # Reading the logs will make the same ones.
         first, *_ = plan_runs(paths, None, (), options.dialect(arguments))
     yield from (file for file in first.files if not has_topics(file))
 
 
-def read_logs_for(model: Model, paths: Sequence[Path], source: Source, arguments: Namespace) -> Rows:
+def read_logs_for(
+    bundle: Path, model: Model, paths: Sequence[Path], source: Source, arguments: Namespace
+) -> Rows:
     """A row for each window, as the bundle specifies. `source` says where the labels are."""
     spec = model.notes.windows
     if spec is None:
-        raise ValueError(
-            f"{arguments.bundle} was trained on a table, so it cannot take raw logs: leave out --logs"
-        )
+        raise ValueError(f"{bundle} was trained on a table, so it cannot take raw logs: leave out --logs")
     rejoin_names(arguments, [], [*spec.ignored, *(signal.name for signal in spec.signals)])
     windows = read_logs(
         paths,
@@ -66,7 +86,7 @@ def read_logs_for(model: Model, paths: Sequence[Path], source: Source, arguments
         label=source.label,
         label_from=source.label_from,
         classes=[str(word) for word in model.classes.words],
-        ignore=[*arguments.ignore, *_not_picked(spec, arguments.signals, arguments.bundle)],
+        ignore=[*arguments.ignore, *_not_picked(spec, arguments.signals, bundle)],
         dialect=options.dialect(arguments),
     )
     return _as_rows(windows, source.label)

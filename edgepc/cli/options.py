@@ -31,8 +31,8 @@ def add_state(parser: ArgumentParser, required: bool = False) -> None:
         "--state",
         type=Path,
         required=required,
-        metavar="DIR",
-        help="include what a device has learned; the folder is only read",
+        metavar="STATE",
+        help="what a device has learned: its state folder, or a dump of a chip's flash. It is only read",
     )
 
 

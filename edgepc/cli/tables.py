@@ -25,8 +25,8 @@ from edgepc.data.tables.training import with_labels
 from edgepc.report.content import counted
 from edgepc.report.rows import Rows
 from edgepc_device.model.circuit import Floats
-from edgepc_device.model.notes.source import Source
 from edgepc_device.model.model import Model
+from edgepc_device.model.notes.source import Source
 from edgepc_device.model.vocabulary import spelling
 
 _log = logging.getLogger(__name__)

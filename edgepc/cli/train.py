@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from dataclasses import fields, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from edgepc.cli import is_first_rank, options
@@ -35,6 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("raw logs").add_argument
     add("--window", type=float, metavar="SECONDS", help="the length of a window")
     add("--hop", type=float, metavar="SECONDS", help="from one window to the next (default: its length)")
+    add("--windows-of", type=Path, metavar="BUNDLE", help="cut the windows and features of this bundle")
     tables = options.add_table_options(parser)
     tables.add_argument("--category", **options.columns_option("columns to take as categories, as written"))
     _add_settings(parser)
@@ -79,7 +81,10 @@ def run(arguments: Namespace) -> None:
 
 def _check_flags(arguments: Namespace) -> None:
     options.check_data_flags(arguments)
-    if arguments.logs != (arguments.window is not None):
+    if arguments.windows_of:
+        if not arguments.logs or arguments.window is not None or arguments.hop is not None:
+            raise ValueError("--windows-of goes with --logs, in place of --window and --hop")
+    elif arguments.logs != (arguments.window is not None):
         raise ValueError(
             "--logs and --window SECONDS go together: raw logs are cut into windows of that length"
         )

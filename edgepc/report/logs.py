@@ -21,7 +21,9 @@ def log_sections(runs: Sequence[RunSummary]) -> list[Section]:
         for signal in run.signals:
             by_signal[signal.name][run.name] = signal
     left_out = {name: reason for run in runs for name, reason in run.left_out.items()}
-    reasons = [[printable(name, _LONGEST_NAME), printable(why, _LONGEST_NAME)] for name, why in left_out.items()]
+    reasons = [
+        [printable(name, _LONGEST_NAME), printable(why, _LONGEST_NAME)] for name, why in left_out.items()
+    ]
     suspects = [point for name, by_run in by_signal.items() for point in _suspects(name, by_run, len(runs))]
     sections = [
         Section("Runs", table=_run_table(runs), wide=True),

@@ -53,7 +53,13 @@ def test_bars_are_drawn_only_on_a_terminal(monkeypatch):
 
 
 def test_names_split_at_commas_outside_brackets_and_quotes():
-    assert split_names('a, cov[0,1],f(x,y) ,"speed, km/h",,b(') == ["a", "cov[0,1]", "f(x,y)", "speed, km/h", "b("]
+    assert split_names('a, cov[0,1],f(x,y) ,"speed, km/h",,b(') == [
+        "a",
+        "cov[0,1]",
+        "f(x,y)",
+        "speed, km/h",
+        "b(",
+    ]
     assert rejoined(["id", "Speed", "km/h"], ["id", "speed, km/h"]) == ["id", "speed, km/h"]
     assert rejoined(["a", "b"], ["a", "b", "a,b"]) == ["a", "b"]
 

@@ -55,7 +55,9 @@ def test_train_scores_held_out_runs(folder):
 def test_the_page_shows_each_run_and_the_loss_of_a_whole_sensor(folder):
     page = html.unescape((folder / "training.html").read_text("utf-8"))
     assert all(f"<td>{run}</td>" in page for run in ("grass/0", "gravel/5")) and "Answers over time" in page
-    lost = float(re.search(r"whole sensors, it depends most on imu, without which it loses ([\d.]+)", page)[1])
+    lost = float(
+        re.search(r"whole sensors, it depends most on imu, without which it loses ([\d.]+)", page)[1]
+    )
     assert lost > 30 and "single signals" not in page
 
 
@@ -75,6 +77,13 @@ def test_predict_needs_no_labels():
     table = pd.read_csv(io.StringIO(output))
     assert list(table) == ["run", "t", "label", "log_prob", "p_grass", "p_gravel"]
     assert set(table.label) == {"gravel"} and table.t[:3].tolist() == [1, 1.5, 2]
+
+
+def test_retraining_can_keep_a_bundles_windows(tmp_path):
+    command = ["train", "--logs", "test", "--windows-of", "mower", "-o", tmp_path / "b"]
+    assert "have no labels" in refusal(*command)
+    edgepc(*command, "--label-from", "folder")
+    assert read_bundle(tmp_path / "b").model.notes.windows == read_bundle("mower").model.notes.windows
 
 
 def test_labels_from_a_column_of_the_log(tmp_path):

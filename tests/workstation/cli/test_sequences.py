@@ -38,7 +38,9 @@ def folder(tmp_path_factory):
     save(drive(1), folder / "test.csv")
     save(with_fault(drive(2)), folder / "fault.csv")
     flags = ["--label", "ground", "--time", "time"]
-    (folder / "said.txt").write_text(edgepc("train", folder / "train.csv", *flags, "-o", folder / "mower").out)
+    (folder / "said.txt").write_text(
+        edgepc("train", folder / "train.csv", *flags, "-o", folder / "mower").out
+    )
     return folder
 
 
@@ -76,7 +78,9 @@ def test_dates_in_reverse_give_the_model_of_seconds(tmp_path):
     table["time"] = pd.Timestamp("2026-05-01 23:58") + pd.to_timedelta(table.time, "s")
     flags = ["--label", "ground", "--time", "TIME", "-o", tmp_path / "b"]
     assert "sorted by 'TIME'" in edgepc("train", save(table[::-1], tmp_path / "t.csv"), *flags).err
-    assert scores(tmp_path / "b", "test.csv", "--smooth") == pytest.approx(scores("mower", "test.csv", "--smooth"))
+    assert scores(tmp_path / "b", "test.csv", "--smooth") == pytest.approx(
+        scores("mower", "test.csv", "--smooth")
+    )
 
 
 def test_held_out_files_show_a_model_that_only_knows_its_runs(tmp_path):
@@ -137,7 +141,11 @@ def test_smoothing_gains_and_adds_no_key():
     plain = scores("mower", "test.csv")
     smoothed = scores("mower", "test.csv", "--smooth")
     assert smoothed["accuracy"] > plain["accuracy"] + 0.05
-    assert list(plain) == list(smoothed) == ["accuracy", "log_loss", "calibration_error", "log_likelihood", "rows"]
+    assert (
+        list(plain)
+        == list(smoothed)
+        == ["accuracy", "log_loss", "calibration_error", "log_likelihood", "rows"]
+    )
 
 
 def test_a_density_watches_each_file_afresh_and_changes_no_state(tmp_path):
