@@ -25,7 +25,7 @@ CLOCK_ADVICE = (
     "'time_us' or 'time_ns'."
 )
 # Where bands end, as shares of half the rate. Gaits differ in the low octaves, and a chassis rings higher up.
-_BAND_TOPS = (1 / 128, 1 / 64, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4, 1)
+_BAND_TOPS = (1 / 128, 1 / 64, 1 / 32, 1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4, 7 / 8, 1)
 _NARROWEST_BAND = 2  # of the window's frequencies. The power of a single one is mostly noise.
 # Past this many, signals keep their octaves: a model's size grows with the square of its features.
 _MOST_FINE_FEATURES = 160

@@ -54,7 +54,7 @@ def test_axes_of_different_sensors_are_not_joined():
     [
         (0.1, ()),
         (0.16, (0, 12.5, 25, 37.5, 50)),
-        (1.7, (0, 1.5625, 3.125, 6.25, 12.5, 18.75, 25, 37.5, 50)),
+        (1.7, (0, 1.5625, 3.125, 6.25, 12.5, 18.75, 25, 37.5, 43.75, 50)),
     ],
 )
 def test_a_longer_window_has_finer_bands(seconds, edges):
