@@ -8,6 +8,7 @@ import subprocess
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -58,7 +59,7 @@ def basic(spec: WindowSpec) -> WindowSpec:
     return WindowSpec(spec.seconds, tuple(signals))
 
 
-def held_out(model: object, X: pd.DataFrame, y: np.ndarray, groups: np.ndarray, seed: int) -> np.ndarray:
+def held_out(model: Any, X: pd.DataFrame, y: np.ndarray, groups: np.ndarray, seed: int) -> np.ndarray:
     """Each window's label, as predicted by a model that has seen nothing of its group."""
     predicted = np.empty_like(y)
     for train, test in StratifiedGroupKFold(FOLDS, shuffle=True, random_state=seed).split(X, y, groups):

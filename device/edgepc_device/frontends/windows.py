@@ -53,6 +53,21 @@ class WindowStream:
         self._held = [(math.nan, math.nan)] * len(spec.signals)  # the time and value of the last reading
         self._restart(math.nan)
 
+    def _restart(self, time: float) -> None:
+        count = len(self.spec.signals)
+        self._origin = time
+        self._latest = time  # the highest time since the origin
+        self._last = [-math.inf] * count  # each signal's last stamp
+        self._early: _Values = []
+        self._early_time = math.nan
+        # The samples since the start of the oldest open window.
+        self._times: list[list[float]] = [[] for _ in range(count)]
+        self._values: list[list[float]] = [[] for _ in range(count)]
+        self._forgotten = [0] * count  # how many samples came before those
+        self._closed = 0  # windows since the origin
+        self._open = deque([[0] * count])  # for each open window, how many samples came before it
+        self._next_edge = self._start(1) - EDGE
+
     def push(self, time: float, values: Iterable[tuple[int, float]]) -> Window | None:
         """Add the samples of one moment.
 
@@ -116,21 +131,6 @@ class WindowStream:
                 self._values[place].append(value)
                 self._held[place] = (time, value)
             self._last[place] = time
-
-    def _restart(self, time: float) -> None:
-        count = len(self.spec.signals)
-        self._origin = time
-        self._latest = time  # the highest time since the origin
-        self._last = [-math.inf] * count  # each signal's last stamp
-        self._early: _Values = []
-        self._early_time = math.nan
-        # The samples since the start of the oldest open window.
-        self._times: list[list[float]] = [[] for _ in range(count)]
-        self._values: list[list[float]] = [[] for _ in range(count)]
-        self._forgotten = [0] * count  # how many samples came before those
-        self._closed = 0  # windows since the origin
-        self._open = deque([[0] * count])  # for each open window, how many samples came before it
-        self._next_edge = self._start(1) - EDGE
 
     def _start(self, number: float) -> float:
         return self._origin + number * self.spec.hop

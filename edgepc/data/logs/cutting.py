@@ -117,9 +117,9 @@ def _stretches(tracks: Sequence[Track], seconds: float) -> list[list[Ints]]:
     jumps = [np.flatnonzero(np.diff(track.times) < -seconds) + 1 for track in tracks]
     counts = [len(own) for own in jumps]
     if len(set(counts)) > 1:
-        jumping = tracks[np.argmax(counts)]
-        steady = tracks[np.argmin(counts)]
-        line = jumps[np.argmax(counts)][0]
+        jumping = tracks[counts.index(max(counts))]
+        steady = tracks[counts.index(min(counts))]
+        line = jumps[counts.index(max(counts))][0]
         raise ValueError(
             f"{jumping.source}: the time jumps back from {jumping.times[line - 1]:g} to "
             f"{jumping.times[line]:g}, but {steady.source} jumps less often, so they cannot be lined up. "
@@ -132,7 +132,7 @@ def _samples(track: Track, places: Mapping[str, int], lines: Ints) -> Iterator[_
     names = [name for name in track.signals if name in places]
     own_places = [places[name] for name in names]
     matrix = np.column_stack([track.signals[name][lines] for name in names]).astype(np.float64)
-    gappy = np.isnan(matrix).any(axis=1)
+    gappy = np.asarray(np.isnan(matrix).any(axis=1))
     for values, has_gaps in zip(matrix.tolist(), gappy.tolist(), strict=True):
         samples = list(zip(own_places, values, strict=True))
         yield [(place, value) for place, value in samples if value == value] if has_gaps else samples

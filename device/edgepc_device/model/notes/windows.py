@@ -141,7 +141,7 @@ class WindowSpec:
         return math.ceil(round(self.seconds / self.hop, 6))
 
     def to_notes(self) -> dict[str, Any]:
-        return _with_lists(asdict(self))  # type: ignore[no-any-return]
+        return dict(_with_lists(asdict(self)))
 
     @classmethod
     def from_notes(cls, notes: Mapping[str, Any]) -> WindowSpec:
@@ -165,8 +165,10 @@ def _with_lists(value: Any) -> Any:
 
 
 def _read_signal(notes: dict[str, Any]) -> Signal:
-    numbers = {key: tuple(map(float, notes[key])) for key in ("edges", "span", "codes") if key in notes}
-    return Signal(**notes | numbers)
+    fields = {**notes}
+    for key in fields.keys() & {"edges", "span", "codes"}:
+        fields[key] = tuple(map(float, fields[key]))
+    return Signal(**fields)
 
 
 def _read_vector(notes: dict[str, Any]) -> Vector:
