@@ -302,3 +302,14 @@ def test_an_ignored_topic_is_missing_for_a_bundle(tmp_path):
     motor = table.X.columns.str.startswith("/motor")
     assert without.loc[:, motor].isna().all(axis=None)
     pd.testing.assert_frame_equal(without.loc[:, ~motor], table.X.loc[:, ~motor])
+
+
+def test_a_ulog_that_was_written_out_of_order_gives_the_same_windows(tmp_path):
+    topics = [Topic("", "gyro", TIMES, {"x": NOISE}), Topic("", "esc", TIMES, {"rpm": -NOISE})]
+    path = write_ulog(tmp_path / "a.ulg", topics)
+    ordered = read_logs(path, 1.0)
+    data = path.read_bytes()
+    message = 21  # bytes: a header, the topic, the time and one double
+    first = len(data) - 2 * len(TIMES) * message
+    path.write_bytes(data[:first] + data[first + message :] + data[first : first + message])
+    pd.testing.assert_frame_equal(read_logs(path, 1.0).X, ordered.X)

@@ -80,7 +80,7 @@ class Topics:
             self._log.left_out[name] = str(reason)
             return None
         label = self._selection.label_field(name, [field.name for field in kind.fields])
-        topic = _Topic(name, connection.msgtype, kind, self._is_ros1)
+        topic = _Topic(name, kind, self._is_ros1)
         for field in kind.fields:
             names = names_in_topic(name, field.name)
             if field.name == label:
@@ -113,14 +113,14 @@ def _distinct_receipts(topics: list[_Topic]) -> list[Ints]:
 class _Topic:
     """The samples of one topic. An `array` grows in place, and takes eight bytes for a number."""
 
-    def __init__(self, name: str, type_name: str, kind: MessageType, is_ros1: bool) -> None:
+    def __init__(self, name: str, kind: MessageType, is_ros1: bool) -> None:
         self.name = name
         self.fields: list[Field] = []
         self.label: Field | None = None
         self.unused: list[str] = []
         self.received = array("q")
         self.positions = array("q")  # among all the messages that were read
-        self._type_name = type_name
+        self._type_name = kind.name
         self._decode = kind.store.deserialize_ros1 if is_ros1 else kind.store.deserialize_cdr
         self._stamp = attrgetter(kind.stamp) if kind.stamp else None
         self._times = array("d")

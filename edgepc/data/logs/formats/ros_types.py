@@ -56,6 +56,7 @@ class Field:
 
 @dataclass(frozen=True)
 class MessageType:
+    name: str
     store: Typestore
     fields: list[Field]  # An array of no fixed length counts with as many elements as it may have.
     stamp: str | None  # the attribute that holds a message's time
@@ -64,6 +65,8 @@ class MessageType:
 @cache
 def message_type(name: str, definition: MessageDefinition) -> MessageType:
     """Each type gets a store of its own, so one that cannot be parsed does not stand in the others' way."""
+    if name.count("/") == 1:  # as the first releases of ROS 2 wrote it
+        name = name.replace("/", "/msg/")
     if _BULKY_TYPES.fullmatch(name):
         raise NoSignals(BULKY)
     if _HOUSEKEEPING_TYPES.fullmatch(name):
@@ -78,8 +81,8 @@ def message_type(name: str, definition: MessageDefinition) -> MessageType:
     _, members = store.fielddefs[name]
     kinds = {member: detail for member, (_, detail) in members}
     if kinds.get("header") == _HEADER:
-        return MessageType(store, fields, "header.stamp")
-    return MessageType(store, fields, "stamp" if kinds.get("stamp") == _TIME else None)
+        return MessageType(name, store, fields, "header.stamp")
+    return MessageType(name, store, fields, "stamp" if kinds.get("stamp") == _TIME else None)
 
 
 def _store(name: str, definition: MessageDefinition) -> Typestore:

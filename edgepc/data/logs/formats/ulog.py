@@ -97,8 +97,10 @@ def _is_wanted(message: str, formats: Mapping[str, Any], selection: Selection) -
 
 def _add_topic(log: Log, data: Any, formats: Mapping[str, Any], selection: Selection) -> None:
     topic = _topic_name(data.name, data.multi_id)
-    stamped = data.data[_TIME] > 0  # A topic that nobody has published yet is logged as zeros.
-    if not stamped.any():
+    # The clock counts from the boot and never steps back, but a logger may write messages out of order.
+    order = np.argsort(data.data[_TIME], kind="stable")
+    stamped = order[data.data[_TIME][order] > 0]  # A topic that nobody has published yet is logged as zeros.
+    if not len(stamped):
         return
     times = data.data[_TIME][stamped] / _MICROSECONDS
     fields = dict(_fields(data.name, formats))
