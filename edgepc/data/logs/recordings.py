@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 
-from edgepc.data.logs.clock import as_seconds as as_seconds
 from edgepc.data.logs.cutting import Track
 from edgepc_device.model.circuit import Floats
 
