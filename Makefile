@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable
 
-.PHONY: install demo test lint bench
+.PHONY: install demo firmware test lint bench
 
 install: $(VENV)/.installed
 
@@ -19,6 +19,9 @@ demo: install
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+
+firmware: install
+	$(MAKE) -C examples/firmware PYTHON=$(abspath $(BIN))/python
 
 lint: install
 	$(BIN)/ruff check .

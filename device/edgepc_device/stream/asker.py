@@ -55,8 +55,7 @@ class Asker:
     def stretches(self) -> Stretches:
         """The history, which must not be empty, cut up."""
         if self._stretches is None or self._cut_at != self._history.added:
-            inputs = self._learner.rule.bundle.factory.circuit.inputs
             self._stretches = None  # Let the old ones go first.
-            self._stretches = Stretches.of(self._history, inputs, self._fresh_share)
+            self._stretches = Stretches.of(self._history, self._learner.rule.bundle)
             self._cut_at = self._history.added
         return self._stretches

@@ -9,22 +9,20 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from edgepc_device.model.circuit import Floats, Ints
+from edgepc_device.model.circuit import Floats
 from edgepc_device.stream.stretches import Stretches
 
 MOST_CANDIDATES = 800  # the longest stretches. Memory grows with the square of this
 SURE_WORTH = 0.3  # of a row that the model is sure of, where one that it is clueless about has 1 more
-REACH = 0.1
-FULL = 5.0
-ALIKE = 0.5
+REACH = 0.1  # of an answer, as a share of the whole history's variance
+HALF_LESSON = 5.0  # A stretch of so many rows teaches half of what a long one does.
 
 
 def choose(stretches: Stretches, proba: Floats, count: int) -> list[int]:
     """Up to `count` stretches, the best first. `proba` is the model's answer for each row."""
     entries = stretches.entries
     told = stretches.sums(np.array([entry.asked or entry.lesson is not None for entry in entries]))
-    blank = stretches.sums(np.isnan(stretches.rows).all(axis=1)) == stretches.lengths
-    candidates = np.flatnonzero(~blank)
+    candidates = np.flatnonzero(~stretches.are_blank())
     candidates = candidates[np.argsort(-stretches.lengths[candidates], kind="stable")[:MOST_CANDIDATES]]
     lengths = stretches.lengths[candidates]
     known = told[candidates] * 2 >= lengths
@@ -32,10 +30,15 @@ def choose(stretches: Stretches, proba: Floats, count: int) -> list[int]:
         return []
 
     distances = _squared_distances(stretches.means(stretches.points)[candidates])
-    alike = _alike(distances, lengths, stretches.cut_cost)
+    alike = _alike(
+        distances, stretches.noises()[candidates] * stretches.lag / lengths, stretches.points.shape[1]
+    )
     spread = float(stretches.points.var(axis=0).sum())
     # What an answer about the stretch of each row says about that of each column.
-    tells = np.exp(-distances / (2 * REACH * spread + 1e-9)) * (lengths / (lengths + FULL))[:, None]
+    tells = (
+        np.exp(-distances / (2 * REACH * spread + 1e-9))
+        * (lengths / (lengths + HALF_LESSON * stretches.lag))[:, None]
+    )
     doubt = 1 - stretches.means(proba)[candidates].max(axis=1)
     need = lengths * (SURE_WORTH + doubt)
 
@@ -64,6 +67,6 @@ def _squared_distances(centres: Floats) -> Floats:
     return np.maximum(squares[:, None] + squares - 2 * centres @ centres.T, 0)
 
 
-def _alike(distances: Floats, lengths: Ints, cut_cost: float) -> NDArray[np.bool_]:
-    """Which pairs of stretches would not have been cut apart, had they been neighbours."""
-    return distances <= ALIKE * cut_cost * (1 / lengths[:, None] + 1 / lengths)
+def _alike(distances: Floats, uncertainties: Floats, directions: int) -> NDArray[np.bool_]:
+    """Which pairs of stretches have means that differ by no more than chance."""
+    return distances <= directions * (uncertainties[:, None] + uncertainties)

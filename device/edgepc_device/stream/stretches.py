@@ -11,19 +11,25 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from edgepc_device.model.circuit import Floats, Inputs, Ints
+from edgepc_device.model.circuit import Floats, Ints
+from edgepc_device.model.model import Model
 from edgepc_device.stream.history import Entry, History
 
 MOST_FEATURES = 128  # Wider rows are projected onto this many random directions first.
-MOST_DIRECTIONS = 10
-SHRINKAGE = 0.1  # of the noise's covariance towards its diagonal
-SHRINKAGE_ROWS = 1.0  # for each feature: a short history leans on the diagonal more
-LEAST_NOISE = 1e-4  # a variance, in transformed units, so that a constant feature divides nothing by 0
-NOISE_QUANTILE = 0.8  # Larger steps between neighbours may be changes of ground, and are scaled down to it.
-LARGEST_VALUE = 30.0  # in units of the noise, so that one glitch does not outweigh a day
-CUT_COST = 4.0  # for each direction: the squared error that a cut must save
-BASE_CUT_COST = 8.0
+MOST_DIRECTIONS = 8  # in which the ground is followed. Later ones add more noise than they tell
 LONGEST_STRETCH = 60  # rows that do not overlap
+
+# The noise is what differs between neighbouring rows.
+NOISE_QUANTILE = 0.8  # Larger steps may be changes of ground, and are scaled down to this one.
+SHRINKAGE = 0.3  # of the noise's covariance towards its diagonal. A short history gets more
+LEAST_NOISE = 1e-4  # a variance, in transformed units, so that a constant feature divides nothing by 0
+LARGEST_VALUE = 30.0  # in units of the noise, so that one glitch does not outweigh a day
+
+# A stretch has a noise of its own. Before its rows are seen, one row is taken to have had this variance.
+FIRST_NOISE = 0.5
+# What a cut must gain, in twice the log-likelihood. More gives longer stretches, and at last mixed ones.
+CUT_COST = 8.0
+CUT_COST_PER_DIRECTION = 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,21 +38,19 @@ class Stretches:
 
     entries: list[Entry]
     rows: Floats  # (entries, features)
-    points: Floats  # (entries, directions): where each row lies, in units of the noise between neighbours
+    points: Floats  # (entries, directions): where each row lies, in units of the noise
     edges: Ints  # stretch k holds the entries from edges[k] up to edges[k + 1]
-    cut_cost: float
+    lag: int  # from a row to the nearest one that shares no samples with it
 
     @classmethod
-    def of(cls, history: History, inputs: Inputs, fresh_share: float) -> Stretches:
+    def of(cls, history: History, bundle: Model) -> Stretches:
         entries = list(history.entries)
         rows = np.concatenate([entry.row for entry in entries])
         follows = np.array([entry.follows for entry in entries])
-        lag = round(1 / fresh_share)  # to the nearest row that shares no samples
-        points = _slow_directions(_filled(inputs.learnable(rows)), follows, lag)
-        cut_cost = (BASE_CUT_COST + CUT_COST * points.shape[1]) * lag
-        return cls(
-            entries, rows, points, _best_cuts(points, follows, cut_cost, LONGEST_STRETCH * lag), cut_cost
-        )
+        lag = round(1 / bundle.notes.fresh_share)
+        values = _filled(bundle.factory.circuit.inputs.learnable(rows))
+        points = _slow_directions(values, follows, lag)
+        return cls(entries, rows, points, _best_cuts(points, follows, lag), lag)
 
     @property
     def lengths(self) -> Ints:
@@ -58,6 +62,15 @@ class Stretches:
 
     def means(self, values: Floats) -> Floats:
         return self.sums(values) / self.lengths[:, None]
+
+    def noises(self) -> Floats:
+        """For each stretch, the variance of its rows about their mean, in one direction."""
+        errors = self.sums(self.points**2) - self.sums(self.points) ** 2 / self.lengths[:, None]
+        return (errors.mean(axis=1) + FIRST_NOISE) / self.lengths
+
+    def are_blank(self) -> NDArray[np.bool_]:
+        """Which stretches have no value at all."""
+        return self.sums(np.isnan(self.rows).all(axis=1)) == self.lengths
 
     def members(self, stretch: int) -> list[Entry]:
         return self.entries[self.edges[stretch] : self.edges[stretch + 1]]
@@ -91,7 +104,7 @@ def _slow_directions(values: Floats, follows: NDArray[np.bool_], lag: int) -> Fl
     largest = max(float(np.quantile(sizes, NOISE_QUANTILE)), LEAST_NOISE)
     steps *= (largest / np.maximum(sizes, largest))[:, None]
     noise = steps.T @ steps / len(steps)
-    shrinkage = max(SHRINKAGE, SHRINKAGE_ROWS * features / (SHRINKAGE_ROWS * features + len(steps)))
+    shrinkage = max(SHRINKAGE, features / (features + len(steps)))
     noise = (1 - shrinkage) * noise + np.diag(shrinkage * np.diag(noise) + LEAST_NOISE)
     whitened = values @ np.linalg.inv(np.linalg.cholesky(noise)).T
     np.clip(whitened, -LARGEST_VALUE, LARGEST_VALUE, out=whitened)
@@ -99,28 +112,43 @@ def _slow_directions(values: Floats, follows: NDArray[np.bool_], lag: int) -> Fl
     return whitened @ directions[:, -MOST_DIRECTIONS:]
 
 
-def _best_cuts(points: Floats, follows: NDArray[np.bool_], cut_cost: float, longest: int) -> Ints:
-    """The edges that minimise the squared error about the stretches' means, plus a cost for each cut.
+def _best_cuts(points: Floats, follows: NDArray[np.bool_], lag: int) -> Ints:
+    """The edges of the likeliest stretches, each with its own mean and noise, at a cost for each cut.
 
-    Dynamic programming over where the last stretch starts. A gap in time is always a cut.
+    Dynamic programming over where the last stretch starts. A gap in time is always a cut. Of windows that
+    overlap, only every `lag`-th is looked at.
     """
-    count = len(points)
-    totals = np.zeros((count + 1, points.shape[1]))
+    runs = np.split(np.arange(len(points)), np.flatnonzero(~follows[1:]) + 1)
+    starts = [run[::lag][_best_starts(points[run[::lag]])] for run in runs]
+    return np.concatenate([*starts, [len(points)]])
+
+
+def _best_starts(points: Floats) -> list[int]:
+    count, directions = points.shape
+    if count == 1:
+        return [0]
+    totals = np.zeros((count + 1, directions))
     np.cumsum(points, axis=0, out=totals[1:])
-    inverse_lengths = 1 / np.arange(longest, 0, -1)
-    gains = np.zeros(count + 1)  # the squared error that the best cuts of the first rows explain
-    starts = [0] * (count + 1)
-    run_start = 0
-    for end, continues in enumerate(follows.tolist(), start=1):
-        if not continues:
-            run_start = end - 1
-        first = max(run_start, end - longest)
+    squares = np.zeros(count + 1)
+    np.cumsum((points**2).sum(axis=1), out=squares[1:])
+    # Tables by the length of the last stretch, from the longest down to 1.
+    lengths = np.arange(min(count, LONGEST_STRETCH), 0, -1.0)
+    values = (lengths + 1) * directions
+    fixed_costs = CUT_COST + directions * (CUT_COST_PER_DIRECTION + np.log(lengths / FIRST_NOISE))
+
+    costs = np.zeros(count + 1)  # of the best cuts of the first so many rows
+    last_starts = [0] * (count + 1)
+    for end in range(1, count + 1):
+        first = max(0, end - LONGEST_STRETCH)
+        possible = slice(first - end, None)
         sums = totals[end] - totals[first:end]
-        options = gains[first:end] + np.einsum("ij,ij->i", sums, sums) * inverse_lengths[first - end :]
-        best = int(options.argmax())
-        gains[end] = options[best] - cut_cost
-        starts[end] = first + best
-    edges = [count]
-    while edges[-1]:
-        edges.append(starts[edges[-1]])
-    return np.array(edges[::-1])
+        errors = squares[end] - squares[first:end] - np.einsum("ij,ij->i", sums, sums) / lengths[possible]
+        noises = (errors + directions * FIRST_NOISE) / values[possible]
+        options = costs[first:end] + values[possible] * np.log(noises) + fixed_costs[possible]
+        best = int(options.argmin())
+        costs[end] = options[best]
+        last_starts[end] = first + best
+    starts = [last_starts[count]]
+    while starts[-1]:
+        starts.append(last_starts[starts[-1]])
+    return starts[::-1]
