@@ -1,27 +1,94 @@
-"""Write a device's adapted model as a new bundle.
+"""Write a model for where it will run: as a new bundle, or as C for a microcontroller.
 
-The new bundle predicts as the device does, in the runtime and in ONNX.
+A new bundle holds what a device has learned, and predicts as that device does.
+The C is a folder to add to a firmware. It predicts and learns with no heap.
 
   edgepc export mower --state state -o mower-adapted
+  edgepc export mower --format c -o firmware/model
 """
 
 from __future__ import annotations
 
+import logging
 from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from edgepc.cli import options
 
+if TYPE_CHECKING:
+    from edgepc_export.c import Budget
+
+_log = logging.getLogger(__name__)
+
+_C_FLAGS = ("prefix", "new_classes", "frozen")
+
 
 def add_arguments(parser: ArgumentParser) -> None:
-    options.add_model(parser, state_required=True)
-    options.add_output(parser)
+    options.add_model(parser)
+    parser.add_argument("--format", choices=list(_WRITERS), default="bundle", help="default: bundle")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        required=True,
+        metavar="PATH",
+        help="where to write; an older export there is replaced, and nothing else is",
+    )
+    add = parser.add_argument_group("with --format c").add_argument
+    add("--prefix", metavar="NAME", help="starts every name and file (default: edgepc)")
+    add("--new-classes", type=int, metavar="COUNT", help="how many classes the chip may start (default: 2)")
+    add("--frozen", action="store_true", default=None, help="leave learning out, which saves most of the RAM")
 
 
 def run(arguments: Namespace) -> None:
+    if arguments.output.resolve() == arguments.bundle.resolve():
+        raise ValueError(f"the state needs {arguments.bundle} as it is: give -o another folder")
+    for flag in _C_FLAGS:
+        if arguments.format != "c" and getattr(arguments, flag) is not None:
+            raise ValueError(f"--{flag.replace('_', '-')} needs --format c")
+    _WRITERS[arguments.format](arguments)
+    print(f"wrote {arguments.output}")
+
+
+def _write_bundle(arguments: Namespace) -> None:
+    if arguments.state is None:
+        raise ValueError(
+            "--state is required for a new bundle. To write the bundle as it is, give a --format."
+        )
+
     from edgepc.cli.inputs import open_model
     from edgepc_export import write_bundle
 
-    if arguments.output.resolve() == arguments.bundle.resolve():
-        raise ValueError(f"the state needs {arguments.bundle} as it is: give -o another folder")
     write_bundle(open_model(arguments.bundle, arguments.state).adapted(), arguments.output)
-    print(f"wrote {arguments.output}")
+
+
+def _write_c(arguments: Namespace) -> None:
+    from edgepc.cli.inputs import open_model
+    from edgepc_device.storage.chip_state import fits_a_chip
+    from edgepc_export.c import write_c
+
+    learner = open_model(arguments.bundle, arguments.state)
+    model = learner.rule.bundle
+    state = learner.snapshot() if learner.updates else None
+    if state and (arguments.frozen or not fits_a_chip(state, model)):
+        model = learner.adapted()
+        state = None
+        if not arguments.frozen:
+            _log.warning(
+                f"a chip cannot go on with {arguments.state} as it is, so that becomes part of the model. "
+                "The chip's dumps belong to the bundle that this command writes without --format c."
+            )
+    given = {flag: getattr(arguments, flag) for flag in _C_FLAGS if getattr(arguments, flag) is not None}
+    _print_budget(write_c(model, arguments.output, state=state, **given))
+
+
+def _print_budget(budget: Budget) -> None:
+    print(f"RAM    {budget.state:>9,} bytes for the state")
+    print(f"stack  {budget.stack:>9,} bytes at most")
+    print(f"flash  {budget.flash:>9,} bytes at most: {budget.data:,} of data, and the code for a Cortex-M4")
+    if budget.slot:
+        print(f"slots  {budget.slot:>9,} bytes of flash each, two of them, to save what is learned")
+
+
+_WRITERS = {"bundle": _write_bundle, "c": _write_c}

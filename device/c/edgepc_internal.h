@@ -1,0 +1,112 @@
+/* What the runtime's files offer each other, from the lowest layer up. */
+#ifndef EDGEPC_INTERNAL_H
+#define EDGEPC_INTERNAL_H
+
+#include "edgepc_circuit.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* edgepc_inputs.c */
+
+int edgepc_row_is_valid(const float *x);
+/* Fills the scratch space's values from a valid row. Returns the log-Jacobian. */
+float edgepc_read_row(edgepc_scratch *scratch, const edgepc_input *inputs, const float *x);
+void edgepc_drop_glitches(edgepc_scratch *scratch, const edgepc_input *inputs);
+
+/* edgepc_gaussian.c and edgepc_multivariate.c
+ *
+ * `value` is a unit's log-density for the row in the scratch space, and `learn` adds that row to it.
+ * `mix` makes a unit `kept` of its own rows plus `share` of the rows of a source. */
+
+float edgepc_gaussian_value(const edgepc_scratch *scratch, const edgepc_block *leaf, const float *record);
+void edgepc_gaussian_learn(const edgepc_scratch *scratch, const edgepc_block *leaf, float *record, float flow);
+void edgepc_gaussian_mix(const edgepc_block *leaf, float *record, float kept, const float *source, float share);
+
+/* A multivariate unit's record, with the prior spread that its factor contains. */
+typedef struct {
+    const edgepc_block *leaf;
+    const float *record;
+    const float *spread;
+} edgepc_unit;
+
+float edgepc_multivariate_value(edgepc_scratch *scratch, const edgepc_block *leaf, const float *record);
+void edgepc_multivariate_learn(edgepc_scratch *scratch, const edgepc_block *leaf, float *record, float flow);
+void edgepc_multivariate_mix(edgepc_scratch *scratch, float *record, const float *spread, float kept,
+                             const edgepc_unit *source, float share);
+/* Adds a multiple of a unit's scatter to a triangle. */
+void edgepc_add_scatter(edgepc_scratch *scratch, const edgepc_unit *unit, float weight, float *total);
+void edgepc_change_spread(edgepc_scratch *scratch, const edgepc_block *leaf, float *record, const float *before,
+                          const float *after);
+
+/* edgepc_evaluate.c */
+
+/* Fills the scratch space's units for the row in its values. Returns the root's units. */
+const float *edgepc_evaluate(edgepc_scratch *scratch, const edgepc_piece *piece, const float *records);
+/* For a sum unit: the highest value among its children. */
+float edgepc_highest_child(const float *units, const edgepc_piece *piece, const edgepc_block *sum, int unit);
+/* For an einsum: puts exp(value - highest) of the left units in `first`, and of the right ones in `second`.
+ * Returns the sum of the two highest values. */
+float edgepc_exponentiate_children(edgepc_scratch *scratch, const edgepc_piece *piece,
+                                   const edgepc_block *einsum);
+float edgepc_total(const float *values, int count);
+float edgepc_add_logs(float a, float b);
+
+/* edgepc_local.c */
+
+int edgepc_has_updates(const edgepc_state *state);
+int edgepc_has_class(const edgepc_state *state, int label);
+int edgepc_learner_of(int label);
+/* Where a learner's records start among the state's. */
+int edgepc_learner_start(int learner);
+/* The piece that a learner is built like, or NULL if it is unused. */
+const edgepc_piece *edgepc_shape_of(const edgepc_state *state, int learner);
+
+/* edgepc_predict.c */
+
+/* Brings `latest` up to date. Returns 0 if the row is invalid. */
+int edgepc_evaluate_row(edgepc_state *state, const float *x);
+/* From `latest`: the probabilities of all branches, into the scratch space's proba. */
+void edgepc_posterior_of_all(edgepc_state *state);
+/* Mixes the factory's probabilities into those, and leaves them in the scratch space's factory_proba. */
+void edgepc_blend(edgepc_state *state);
+int edgepc_best(const float *values);
+
+/* edgepc_pooling.c */
+
+/* The spread that a multivariate record of the local branch contains just now. */
+const float *edgepc_spread_of(const edgepc_state *state, const edgepc_block *leaf, const float *record);
+void edgepc_reset_spreads(edgepc_state *state);
+void edgepc_start_pooling(edgepc_state *state);
+/* Starts a pooling if one is due, and does one update's part of it. */
+void edgepc_advance_pooling(edgepc_state *state);
+void edgepc_finish_pooling(edgepc_state *state);
+
+/* edgepc_flow.c */
+
+/* Adds the row in the scratch space to the class with this label, as `worth` rows. */
+void edgepc_descend(edgepc_state *state, int label, float worth);
+
+/* edgepc_classes.c */
+
+/* Makes a learner of the bundle's classes as it is before any update. */
+void edgepc_restart_learner(edgepc_state *state, int learner);
+void edgepc_start_class(edgepc_state *state, int label, int donor_label);
+/* Keeps a share of what a learner has learned, and all of what it was given. */
+void edgepc_forget(edgepc_state *state, int learner, float kept);
+
+/* edgepc_init.c */
+
+void edgepc_become_as_exported(edgepc_state *state);
+
+/* edgepc_check.c */
+
+/* Whether the runtime can work on this state without leaving its arrays or meeting a NAN. */
+int edgepc_is_sound(const edgepc_state *state);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,104 @@
+/* A model that predicts and learns on a microcontroller. This is the only header to include.
+ *
+ *     static edgepc_state state;
+ *     float x[EDGEPC_FEATURES], proba[EDGEPC_CLASSES];
+ *     edgepc_init(&state);
+ *     int best = edgepc_predict(&state, x, proba);
+ *     edgepc_update(&state, x, label);
+ *
+ * Every call works inside the state, so one state serves one thread and no interrupt handler.
+ */
+#ifndef EDGEPC_MODEL_H
+#define EDGEPC_MODEL_H
+
+#include "edgepc_state.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Errors are negative. A call that returns one has learned nothing. */
+enum {
+    EDGEPC_OK = 0,
+    EDGEPC_BAD_VALUE = -1,     /* infinity, an impossible count, or an empty row for a new class */
+    EDGEPC_BAD_LABEL = -2,     /* there is no such class, or the call does not apply to it */
+    EDGEPC_BAD_NAME = -3,      /* it is empty, too long, or that of another class */
+    EDGEPC_FROZEN = -4,        /* the model was exported with --frozen */
+    EDGEPC_FLASH_FAILED = -5,  /* a flash function failed, or the slot does not hold what was written */
+    EDGEPC_NOTHING_SAVED = -6, /* neither slot holds a state, as on a new chip */
+    EDGEPC_DAMAGED = -7,       /* there is a state, but it is not whole */
+    EDGEPC_OTHER_MODEL = -8    /* the slots hold the state of another model: erase them to go on */
+};
+
+/* Predicting */
+
+/* Call this first. The model is then as it was exported. */
+void edgepc_init(edgepc_state *state);
+
+/* Returns the most probable class of a row, or an error. NAN in x is a missing value.
+ * Writes EDGEPC_CLASSES probabilities to proba, unless that is NULL. A class not yet met gets 0. */
+int edgepc_predict(edgepc_state *state, const float *x, float *proba);
+
+/* Returns log p(x), or NAN for a row that edgepc_predict would refuse. */
+float edgepc_log_prob(edgepc_state *state, const float *x);
+
+/* Learning */
+
+/* Learns a row. A label from EDGEPC_KNOWN_CLASSES to EDGEPC_CLASSES - 1 starts a class at its first use.
+ * A density model takes the label 0. */
+int edgepc_update(edgepc_state *state, const float *x, int label);
+
+/* Forgets all that was learned. The flash slots keep it until the next save. */
+void edgepc_reset(edgepc_state *state);
+
+/* Forgets what was learned about one class. If the chip started that class, its label is free again. */
+int edgepc_reset_class(edgepc_state *state, int label);
+
+/* Tells this chip from the others of a fleet. Give it the chip's unique id, after edgepc_init. */
+void edgepc_set_serial(edgepc_state *state, const void *serial, size_t size);
+
+typedef struct {
+    uint64_t updates;
+    float local_weight;     /* how far the model trusts what it has learned, from 0 to 1 */
+    float factory_accuracy; /* on the latest labelled rows; NAN before the first */
+    float adapted_accuracy;
+} edgepc_status;
+
+edgepc_status edgepc_get_status(const edgepc_state *state);
+
+/* Names, in UTF-8. Each function gives NULL for an index that is out of range. */
+
+const char *edgepc_feature_name(int feature);
+
+/* A class that the chip may start has the name "" until it is given one. */
+const char *edgepc_class_name(const edgepc_state *state, int label);
+
+/* Names a class that the chip may start. A merge joins the new classes of a fleet by name. */
+int edgepc_name_class(edgepc_state *state, int label, const char *name);
+
+/* Returns what x must hold for a category of a text feature, or NAN if training never saw it. */
+float edgepc_category(int feature, const char *category);
+
+/* Saving */
+
+/* Two slots of flash, 0 and 1. Each holds EDGEPC_SLOT_BYTES, and erasing one leaves the other alone.
+ * The functions return 0 on success. Offsets count from the start of the slot.
+ * A save is one erase, then one write at offset 0 whose size is a multiple of 32. */
+typedef struct {
+    int (*read)(void *context, int slot, size_t offset, void *data, size_t size);
+    int (*write)(void *context, int slot, size_t offset, const void *data, size_t size);
+    int (*erase)(void *context, int slot);
+    void *context;
+} edgepc_flash;
+
+/* Replaces the older slot. If the power fails meanwhile, the other one is still whole. */
+int edgepc_save(edgepc_state *state, const edgepc_flash *flash);
+
+/* Takes up the newest whole state. Call it after edgepc_init. After an error the model is as exported. */
+int edgepc_load(edgepc_state *state, const edgepc_flash *flash);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,97 @@
+/* All the RAM that a model needs. The fields are private: use the functions of edgepc_model.h.
+ *
+ * Every field is made of 4-byte words and none is a pointer. So the layout is the same on every chip,
+ * and the workstation can read a saved state.
+ */
+#ifndef EDGEPC_STATE_H
+#define EDGEPC_STATE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "edgepc_sizes.h"
+
+#define EDGEPC_ROOM(count) ((count) > 0 ? (count) : 1) /* C has no empty arrays. */
+
+/* What a flash slot starts with. */
+typedef struct {
+    uint32_t magic;
+    uint32_t version;
+    uint32_t model[2]; /* the fingerprint of the bundle */
+    uint32_t size;     /* of the whole of edgepc_saved */
+    uint32_t sequence; /* counts the saves */
+    uint32_t body_checksum;
+    uint32_t header_checksum; /* of the fields above */
+} edgepc_header;
+
+/* A learner is one piece of the local branch, which is usually one class. */
+typedef struct {
+    int32_t shape;      /* the piece of the origin that it is built like, or EDGEPC_UNUSED */
+    float given_share;  /* it began as this share of that piece's rows */
+    float pseudo_share; /* and it holds this share of that piece's pseudo-counts */
+    float rows;         /* what it is worth now */
+} edgepc_learner;
+
+#define EDGEPC_UNUSED (-1)
+
+/* What is written to flash. */
+typedef struct {
+    edgepc_header header;
+    uint32_t new_classes; /* EDGEPC_NEW_CLASSES, from which a reader knows the lengths below */
+    uint32_t device[4];   /* an id, drawn at the first update */
+    uint32_t updates_low;
+    uint32_t updates_high;
+    float trust;
+    float scored; /* labelled rows, decayed */
+    float factory_hits;
+    float adapted_hits;
+    uint32_t class_rows[EDGEPC_CLASSES];
+    char names[EDGEPC_ROOM(EDGEPC_NEW_CLASSES)][EDGEPC_NAME_BYTES];
+    edgepc_learner learners[EDGEPC_ROOM(EDGEPC_LEARNERS)];
+    float spreads[EDGEPC_ROOM(EDGEPC_SPREAD_FLOATS)]; /* see edgepc_pooling.c */
+    float records[EDGEPC_ROOM(EDGEPC_RECORD_FLOATS)]; /* see edgepc_circuit.h */
+    uint32_t padding[EDGEPC_PADDING_WORDS];
+} edgepc_saved;
+
+/* The latest row's log-likelihoods. A robot learns a row right after predicting it, and reuses them. */
+typedef struct {
+    int32_t valid;
+    int32_t incomplete;
+    float row[EDGEPC_FEATURES];
+    float joint[EDGEPC_CLASSES];   /* under all branches */
+    float factory[EDGEPC_CLASSES]; /* under the factory branch */
+} edgepc_latest;
+
+/* A pooling that is under way: see edgepc_pooling.c. */
+typedef struct {
+    int32_t phase;
+    int32_t cursor; /* the phase has dealt with the records before this one */
+    float rows[EDGEPC_ROOM(EDGEPC_POOLS)];
+    float spreads[EDGEPC_ROOM(EDGEPC_SPREAD_FLOATS)];
+} edgepc_pooling;
+
+/* Space that holds nothing between calls. */
+typedef struct {
+    int32_t missing;               /* how many of the values are NAN */
+    float values[EDGEPC_FEATURES]; /* the row as the leaves see it */
+    float units[EDGEPC_MOST_UNITS];
+    float flows[EDGEPC_MOST_UNITS];
+    float weights[EDGEPC_CLASSES];
+    float proba[EDGEPC_CLASSES];
+    float factory_proba[EDGEPC_CLASSES];
+    int32_t order[EDGEPC_LONGEST_VECTOR];
+    float offset[EDGEPC_LONGEST_VECTOR];
+    float first[EDGEPC_LONGEST_VECTOR];
+    float second[EDGEPC_LONGEST_VECTOR];
+    float triangle[EDGEPC_ROOM(EDGEPC_TRIANGLE_FLOATS)];
+} edgepc_scratch;
+
+typedef struct {
+    edgepc_saved saved;
+    uint32_t serial[2];
+    edgepc_latest latest;
+    edgepc_pooling pooling;
+    edgepc_scratch scratch;
+} edgepc_state;
+
+#endif

@@ -1,0 +1,207 @@
+"""Turning the slot that a microcontroller saves into a `State`, and a `State` into such a slot."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgepc_device.learning.fleet import pooling
+from edgepc_device.learning.learner import Learner
+from edgepc_device.learning.rules.flow import NEW_CLASS_ROWS
+from edgepc_device.learning.rules.spread import Spreads, spreads_of, with_spreads
+from edgepc_device.learning.state import State
+from edgepc_device.model.carried import carried_branches
+from edgepc_device.model.circuit import TINY, Circuit, Kind
+from edgepc_device.model.model import Model
+from edgepc_device.model.surgery import _rows_per_unit as rows_per_unit
+from edgepc_device.model.validation import require
+from edgepc_device.model.vocabulary import Vocabulary
+from edgepc_device.storage.records import take_records, to_records
+from edgepc_device.storage.slot import NAME_BYTES, UNUSED, SlotLayout, origin_of, piece_floats
+
+Slot = NDArray[Any]  # no dimensions, and the type `SlotLayout.dtype`
+
+RULE = "flow"  # the one that a chip runs
+_MOST_CLASS_ROWS = 2**32 - 1
+
+
+def rows_of(piece: Circuit) -> float:
+    """What the statistics of one class are worth."""
+    return rows_per_unit(piece.blocks(), len(piece) - 1)
+
+
+def given_shares(model: Model) -> list[float]:
+    """For each piece of the origin: the share of its rows that the local branch begins with."""
+    given = pooling.split(pooling.started(model, RULE).rule.circuit)
+    origin = pooling.split(origin_of(model).circuit)
+    return [(rows_of(own) + TINY) / (rows_of(whole) + TINY) for own, whole in zip(given, origin, strict=True)]
+
+
+def fits_a_chip(state: State, model: Model) -> bool:
+    """Whether a chip can go on from a state of this bundle's model."""
+    if state.rule != RULE or carried_branches(state.model, model):
+        return False
+    if [branch.weight for branch in state.model.branches[:-1]] != _frozen_weights(model):
+        return False
+    names = state.model.classes.words[len(model.classes) :]
+    origin = pooling.split(origin_of(model).circuit)
+    added = pooling.split(state.model.branches[-1].circuit)[len(origin) :]
+    if added and any(len(piece.roots) > 1 for piece in origin):
+        return False
+    names_fit = all(len(str(name).encode()) < NAME_BYTES for name in names)
+    return names_fit and all(_shape_of(piece, origin) is not None for piece in added)
+
+
+def _frozen_weights(model: Model) -> list[float]:
+    return [branch.weight for branch in model.branches if branch is not model.local]
+
+
+def _shape_of(piece: Circuit, origin: list[Circuit]) -> int | None:
+    """The piece of the origin that a new class was copied from, or one that is built just like that."""
+    shapes = [_build(candidate) for candidate in origin]
+    return shapes.index(_build(piece)) if _build(piece) in shapes else None
+
+
+def _build(piece: Circuit) -> list[object]:
+    """What a copy keeps, however much it learns."""
+    build: list[object] = []
+    for block in piece.blocks():
+        build += [block.kind, block.width, block.links.tolist(), block.prior.floor, block.prior.dof]
+        if block.kind.is_real_leaf:
+            build.append(block.prior.strength)
+        if block.kind == Kind.GAUSSIAN:
+            build.append(block.prior.spread.tolist())
+    return build
+
+
+def _pseudo_counts(piece: Circuit) -> float:
+    return sum(block.prior.strength for block in piece.blocks() if not block.kind.is_real_leaf)
+
+
+def to_slot(state: State, layout: SlotLayout) -> Slot:
+    """A state for which `fits_a_chip` holds. The header stays empty: the chip fills it when it saves."""
+    slot = np.zeros((), layout.dtype)
+    slot["new_classes"] = layout.new_classes
+    slot["device"] = np.frombuffer(_device_bytes(state.device), np.uint8)
+    slot["updates"] = state.updates
+    slot["trust"] = state.model.trust
+    slot["scores"] = state.scores
+    slot["class_rows"][: len(state.class_rows)] = np.minimum(state.class_rows, _MOST_CLASS_ROWS)
+    for place, name in enumerate(state.model.classes.words[len(layout.model.classes) :]):
+        slot["names"][place] = list(str(name).encode().ljust(NAME_BYTES, b"\0"))
+    local = state.model.branches[-1].circuit
+    spreads = spreads_of(local)
+    for scope, start in zip(layout.pools, layout.spread_starts, strict=False):
+        slot["spreads"][start:][: len(spreads[scope])] = spreads[scope]
+    _put_learners(slot, pooling.split(local), layout)
+    return slot
+
+
+def _device_bytes(device: str) -> bytes:
+    if re.fullmatch(r"[0-9a-f]{32}", device):
+        return bytes.fromhex(device)
+    return hashlib.sha256(device.encode()).digest()[:16]
+
+
+def _put_learners(slot: Slot, pieces: list[Circuit], layout: SlotLayout) -> None:
+    shares = given_shares(layout.model)
+    slot["learners"]["shape"] = UNUSED
+    for index, piece in enumerate(pieces):
+        is_given = index < len(layout.pieces)
+        shape = index if is_given else _shape_of(piece, layout.pieces)
+        assert shape is not None
+        origin = layout.pieces[shape]
+        given_share = shares[index] if is_given else NEW_CLASS_ROWS / max(rows_of(origin), NEW_CLASS_ROWS)
+        pseudo_share = _pseudo_counts(piece) / (_pseudo_counts(origin) + TINY)
+        slot["learners"][index] = (shape, given_share, pseudo_share, rows_of(piece))
+        slot["records"][layout.record_starts[index] :][: piece_floats(piece)] = to_records(piece)
+
+
+def from_slot(slot: Slot, layout: SlotLayout) -> State:
+    """Raises `ValueError` if the slot's numbers make no model."""
+    if not slot["updates"]:
+        return Learner(layout.model, RULE).snapshot()
+    require(np.isfinite(slot["scores"]), "the running scores are unusable")
+    shapes = slot["learners"]["shape"].tolist()
+    given_count = len(layout.pieces)
+    require(
+        shapes[:given_count] == list(range(given_count)), "its local branch is not built like the bundle's"
+    )
+    require([UNUSED <= shape < given_count for shape in shapes], "a new class has no shape")
+    places = [place for place in range(layout.new_classes) if shapes[given_count + place] != UNUSED]
+    known = len(layout.model.class_prior)
+    class_rows = slot["class_rows"][[*range(known), *(known + place for place in places)]].tolist()
+
+    learner = pooling.started(layout.model, RULE)
+    given = pooling.split(learner.rule.circuit)
+    given += [_borrowed(slot, layout, given_count + place) for place in places]
+    indices = [*range(given_count), *(given_count + place for place in places)]
+    circuit = _learned(slot, layout, dict(zip(indices, given, strict=True)))
+    learner.rule.install(pooling.reunite(given), _classes(slot, layout, places))
+    begun = learner.snapshot()
+    *frozen, local = begun.model.branches
+    model = replace(
+        begun.model, branches=(*frozen, replace(local, circuit=circuit)), trust=float(slot["trust"])
+    )
+    model.validate()
+    arrays = {
+        "given": local.circuit.stats,
+        "unforgotten": np.zeros(len(class_rows)),
+        "learned": np.array([int(slot["updates"])]),
+    }
+    return replace(
+        begun,
+        device=slot["device"].tobytes().hex(),
+        updates=int(slot["updates"]),
+        model=model,
+        class_rows=class_rows,
+        scores=slot["scores"].tolist(),
+        arrays=arrays,
+    )
+
+
+def _borrowed(slot: Slot, layout: SlotLayout, index: int) -> Circuit:
+    """What a new class was given."""
+    own = slot["learners"][index]
+    require(0 <= own["given_share"] <= 1 and 0 <= own["pseudo_share"] < np.inf, "a new class is unusable")
+    origin = layout.pieces[own["shape"]]
+    blocks = []
+    for block in origin.blocks():
+        prior = block.prior
+        if not block.kind.is_real_leaf:
+            prior = replace(prior, strength=prior.strength * float(own["pseudo_share"]))
+        blocks.append(
+            replace(block, stats=block.stats * float(own["given_share"]), prior=prior, clusters=None)
+        )
+    return Circuit.from_blocks(origin.inputs, blocks, origin.root_blocks)
+
+
+def _learned(slot: Slot, layout: SlotLayout, given: dict[int, Circuit]) -> Circuit:
+    """The local circuit, from what each learner was given and what its records hold now."""
+    spreads: Spreads = {
+        scope: slot["spreads"][start:][: len(spread)].astype(np.float64)
+        for (scope, spread), start in zip(layout.pools.items(), layout.spread_starts, strict=False)
+    }
+    pieces = pooling.split(with_spreads(pooling.reunite(list(given.values())), spreads))
+    for index, piece in zip(given, pieces, strict=True):
+        with np.errstate(all="ignore"):  # `validate` names what is not finite.
+            take_records(piece, slot["records"][layout.record_starts[index] :])
+    return pooling.reunite(pieces)
+
+
+def _classes(slot: Slot, layout: SlotLayout, places: list[int]) -> Vocabulary:
+    """A class that the firmware gave no usable name is called after its label on the chip."""
+    classes = layout.model.classes
+    for place in places:
+        name = slot["names"][place].tobytes().partition(b"\0")[0].decode(errors="replace").strip()
+        number = len(layout.model.classes) + place
+        while not name or classes.find(name) is not None:
+            name = f"class {number}" if classes.is_text else str(number)
+            number += layout.new_classes
+        classes = classes.with_word(name)
+    return classes

@@ -1,0 +1,144 @@
+"""A circuit's statistics as the float32 records of the C runtime, and back.
+
+`device/c/edgepc_circuit.h` defines the records. They are centred, since float32 cannot hold raw moments.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgepc_device.model.circuit import TINY, Block, Circuit, Floats, Kind
+
+Singles = NDArray[np.float32]
+
+# Places in a multivariate unit's record. Its mean follows the head, and its factor follows the mean.
+_COUNT = 0
+_MULTIVARIATE_HEAD = 2
+_GAUSSIAN_HEAD = 1
+
+
+def record_floats(circuit: Circuit) -> NDArray[np.int64]:
+    """The length of one unit's record in each block."""
+    return circuit.unit_stats + circuit.is_real_leaf
+
+
+def to_records(circuit: Circuit) -> Singles:
+    """The records of all units, block by block."""
+    records = [_block_records(circuit, block).ravel() for block in circuit.blocks()]
+    return np.concatenate(records).astype(np.float32)
+
+
+def take_records(circuit: Circuit, records: Singles) -> None:
+    """Overwrite a circuit's statistics. Its priors must be those that the records contain."""
+    start = 0
+    for block, floats in zip(circuit.blocks(), record_floats(circuit).tolist(), strict=True):
+        end = start + block.width * floats
+        own = records[start:end].astype(np.float64).reshape(block.width, floats)
+        block.stats[...] = _block_stats(block, own, _trials(circuit, block))
+        start = end
+
+
+def _trials(circuit: Circuit, block: Block) -> Floats:
+    """For each feature of a binomial leaf."""
+    if block.kind != Kind.BINOMIAL:
+        return np.zeros(0)
+    return circuit.inputs.size[block.links] - 1.0
+
+
+def _block_records(circuit: Circuit, block: Block) -> Floats:
+    if block.kind == Kind.GAUSSIAN:
+        return _gaussian_records(block)
+    if block.kind == Kind.MULTIVARIATE:
+        return np.array([_multivariate_record(block, moments) for moments in block.stats])
+    if block.kind == Kind.BINOMIAL:
+        count, successes = np.moveaxis(block.stats, 2, 0)
+        failures = np.maximum(count * _trials(circuit, block) - successes, 0)
+        return np.stack([successes, failures], axis=2) + block.prior.strength
+    return block.stats + (block.prior.strength + TINY)
+
+
+def _block_stats(block: Block, records: Floats, trials: Floats) -> Floats:
+    if block.kind == Kind.GAUSSIAN:
+        return _gaussian_stats(block, records)
+    if block.kind == Kind.MULTIVARIATE:
+        return np.array([_multivariate_moments(block, record) for record in records])
+    counts = np.maximum(records - block.prior.strength, 0).reshape(block.stats.shape)
+    if block.kind == Kind.BINOMIAL:
+        successes, failures = np.moveaxis(counts, 2, 0)
+        return np.stack([(successes + failures) / np.maximum(trials, 1), successes], axis=2)
+    return counts
+
+
+def _gaussian_records(block: Block) -> Floats:
+    count, total, squares = np.moveaxis(block.stats, 2, 0)
+    strength = block.prior.strength + TINY
+    mean = total / (count + TINY)
+    scatter = np.maximum(squares - total * mean, 0)
+    variance = (scatter + strength * block.prior.spread) / (count + strength) + block.prior.floor
+    normaliser = -np.log(2 * np.pi * variance).sum(axis=1) / 2
+    features = np.stack([count, mean, variance], axis=2)
+    return np.column_stack([normaliser, features.reshape(block.width, -1)])
+
+
+def _gaussian_stats(block: Block, records: Floats) -> Floats:
+    features = records[:, _GAUSSIAN_HEAD:].reshape(block.stats.shape)
+    count, mean, variance = np.moveaxis(features, 2, 0)
+    strength = block.prior.strength
+    scatter = (variance - block.prior.floor) * (count + strength) - strength * block.prior.spread
+    return np.stack([count, count * mean, np.maximum(scatter, 0) + count * mean**2], axis=2)
+
+
+def _symmetric(triangle: Floats, size: int) -> Floats:
+    matrix = np.zeros((size, size))
+    matrix[np.tril_indices(size)] = triangle
+    return matrix + np.tril(matrix, -1).T
+
+
+def _ridge(block: Block, count: float) -> float:
+    """The mass is added in float32, so that it passes a power of two just when the chip's does."""
+    mass = np.float32(count) + np.float32(block.prior.strength + TINY)
+    _, exponent = math.frexp(mass)
+    return block.prior.floor * math.ldexp(0.5, exponent)
+
+
+def _prior_matrix(block: Block, count: float) -> Floats:
+    """What a unit's matrix holds beside its scatter."""
+    size = len(block.links)
+    spread = _symmetric(block.prior.spread, size)
+    return (block.prior.strength + TINY) * spread + _ridge(block, count) * np.eye(size)
+
+
+def _multivariate_record(block: Block, moments: Floats) -> Floats:
+    size = len(block.links)
+    (count,), sums, products = np.split(moments, [1, 1 + size])
+    mean = sums / (count + TINY)
+    matrix = _symmetric(products, size) - np.outer(mean, sums) + _prior_matrix(block, count)
+    root = _cholesky(matrix, _ridge(block, count))
+    pivots = np.diag(root) ** 2
+    factor = root / np.diag(root)
+    np.fill_diagonal(factor, pivots)
+    log_determinant = np.log(pivots / (count + block.prior.strength + TINY)).sum()
+    return np.concatenate([[count, log_determinant], mean, factor[np.tril_indices(size)]])
+
+
+def _cholesky(matrix: Floats, least: float) -> Floats:
+    """Of a matrix whose eigenvalues would be at least `least`, but for rounding."""
+    try:
+        return np.linalg.cholesky(matrix)
+    except np.linalg.LinAlgError:
+        values, vectors = np.linalg.eigh(matrix)
+        return np.linalg.cholesky(vectors * np.maximum(values, least) @ vectors.T)
+
+
+def _multivariate_moments(block: Block, record: Floats) -> Floats:
+    size = len(block.links)
+    head, mean, triangle = np.split(record, [_MULTIVARIATE_HEAD, _MULTIVARIATE_HEAD + size])
+    count = head[_COUNT]
+    factor = _symmetric(triangle, size)
+    lower = np.tril(factor, -1) + np.eye(size)
+    scatter = lower * np.diag(factor) @ lower.T - _prior_matrix(block, count)
+    products = scatter + count * np.outer(mean, mean)
+    return np.concatenate([[count], count * mean, products[np.tril_indices(size)]])

@@ -1,0 +1,55 @@
+"""The RAM, flash and stack that an export needs, worked out with no compiler."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from edgepc_device.model.model import Model
+from edgepc_device.storage.slot import WORD
+from edgepc_export.c.plan import Plan
+
+# Upper bounds for a Cortex-M4F, with GCC at -O2 and newlib's maths. The tests measure both.
+CODE_BYTES = 24 * 1024
+STACK_BYTES = 640
+
+
+@dataclass(frozen=True)
+class Budget:
+    """In bytes."""
+
+    state: int  # sizeof(edgepc_state)
+    stack: int
+    data: int  # the model, in flash
+    code: int
+    slot: int  # each of the two flash slots; 0 if the model does not learn
+
+    @property
+    def ram(self) -> int:
+        return self.state + self.stack
+
+    @property
+    def flash(self) -> int:
+        return self.data + self.code
+
+
+def ram_needed(model: Model) -> int:
+    """The bytes of state and stack that a model needs on a chip, exported with the default options."""
+    return state_bytes(Plan(model)) + STACK_BYTES
+
+
+def state_bytes(plan: Plan) -> int:
+    """Follows `edgepc_state` in `device/c/edgepc_state.h`. An export does not compile if they differ."""
+    features = len(plan.model.schema)
+    classes = plan.slot.classes
+    words = {
+        "serial": 2,
+        "latest": 2 + features + 2 * classes,
+        "pooling": 2 + max(len(plan.slot.pools), 1) + max(plan.slot.spread_starts[-1], 1),
+        "scratch": 1 + features + 2 * plan.most_units + 3 * classes,
+        "scratch vectors": 4 * plan.longest_vector + max(triangle_floats(plan.largest_leaf), 1),
+    }
+    return plan.slot.dtype.itemsize + WORD * sum(words.values())
+
+
+def triangle_floats(rows: int) -> int:
+    return rows * (rows + 1) // 2

@@ -1,0 +1,110 @@
+"""Writing the exported folder: the runtime's source, and the model's data beside it."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from edgepc_device import __version__
+from edgepc_device.learning.state import State
+from edgepc_device.model.model import Model
+from edgepc_device.storage.chip_state import to_slot
+from edgepc_device.storage.files import write_atomically
+from edgepc_export.c import headers
+from edgepc_export.c.budget import CODE_BYTES, STACK_BYTES, Budget, state_bytes
+from edgepc_export.c.circuits import CircuitWriter
+from edgepc_export.c.plan import Plan
+from edgepc_export.c.source import Source
+
+PREFIX = "edgepc"
+
+_VALID_PREFIX = re.compile(r"[a-z][a-z0-9]*(_[a-z0-9]+)*")
+_LONGEST_PREFIX = 24  # C99 tells names apart by their first 31 characters, and linkers by more
+# A wheel has the runtime inside this package, and a checkout has it in `device/c`.
+_PACKAGED = Path(__file__).parent / "runtime"
+RUNTIME = _PACKAGED if _PACKAGED.is_dir() else Path(__file__).parents[3] / "device" / "c"
+
+
+def write_c(
+    model: Model,
+    path: str | Path,
+    *,
+    state: State | None = None,
+    prefix: str = PREFIX,
+    new_classes: int | None = None,
+    frozen: bool = False,
+) -> Budget:
+    """Write a model as C. An earlier export in the folder is replaced, and nothing else is.
+
+    Parameters
+    ----------
+    model : Model
+        The bundle's model.
+    path : str or Path
+        The folder to write.
+    state : State, optional
+        What the chip starts with. `fits_a_chip` must hold for it.
+    prefix : str
+        Starts every name and file, so that two models can share a firmware.
+    new_classes : int, optional
+        How many classes the chip may start, beyond those of the state.
+    frozen : bool
+        Whether to leave learning out.
+    """
+    if not _VALID_PREFIX.fullmatch(prefix) or len(prefix) > _LONGEST_PREFIX:
+        raise ValueError(
+            f"--prefix must be up to {_LONGEST_PREFIX} small letters and digits, in words joined by _, "
+            f"and start with a letter: not {prefix!r:.60}"
+        )
+    _check_destination(Path(path), prefix)
+    plan = Plan(model, new_classes, frozen)
+    if state and (added := len(state.class_rows) - len(model.class_prior)):
+        plan = Plan(model, plan.slot.new_classes + added)
+    data = _data(plan, prefix, state)
+    files = _runtime_files(prefix)
+    files[f"{prefix}_data.c"] = str(data)
+    files[f"{prefix}_sizes.h"] = headers.header(prefix, "sizes", headers.sizes(plan))
+    files[f"{prefix}_constants.h"] = headers.header(prefix, "constants", headers.constants(plan, bool(state)))
+    for name, content in files.items():
+        (Path(path) / name).parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(Path(path) / name, content.encode())
+    slot_bytes = plan.slot.dtype.itemsize if plan.learns else 0
+    return Budget(state_bytes(plan), STACK_BYTES, data.flash_bytes, CODE_BYTES, slot_bytes)
+
+
+def _check_destination(folder: Path, prefix: str) -> None:
+    if not folder.exists():
+        return
+    if not folder.is_dir():
+        raise ValueError(f"{folder} is a file, and the C export is a folder: choose another name")
+    # The export has a CMakeLists.txt and the like, which must not replace those of a user's project.
+    entries = sorted(entry.name for entry in folder.iterdir() if not entry.name.startswith("."))
+    if entries and f"{prefix}_data.c" not in entries:
+        raise ValueError(
+            f"{folder} holds {entries[0]!r}, and no earlier export with the prefix {prefix}: "
+            "give the export a folder of its own"
+        )
+
+
+def _data(plan: Plan, prefix: str, state: State | None) -> Source:
+    source = Source(prefix)
+    CircuitWriter(plan, source).write()
+    if state:
+        words = np.frombuffer(to_slot(state, plan.slot).tobytes(), "<u4")
+        source.public("uint32_t", "exported_state", [f"{word:#010x}u" for word in words.tolist()])
+    return source
+
+
+def _runtime_files(prefix: str) -> dict[str, str]:
+    """The hand-written files, by their places in the export."""
+    files = {}
+    for path in sorted(RUNTIME.rglob("*.*")):
+        name = _with_prefix(path.relative_to(RUNTIME).as_posix(), prefix)
+        files[name] = _with_prefix(path.read_text(), prefix).replace("@VERSION@", __version__)
+    return files
+
+
+def _with_prefix(text: str, prefix: str) -> str:
+    return text.replace(f"{PREFIX}_", f"{prefix}_").replace(f"{PREFIX.upper()}_", f"{prefix.upper()}_")
