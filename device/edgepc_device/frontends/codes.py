@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from edgepc_device.model.notes.windows import Signal
 from edgepc_device.model.schema import LARGEST_VALUE
 
 # What drivers send for "no reading": the ends of the integer types, and rows of nines.
 _TYPE_ENDS = [2**bits - less for bits in (7, 8, 15, 16, 23, 24, 31, 32) for less in (0, 1)]
 _NINES = [10**digits - 1 for digits in range(2, 10)]
-COMMON_CODES = frozenset(float(sign * size) for size in _TYPE_ENDS + _NINES for sign in (1, -1))
+# The same from a driver that counts in tenths or hundredths, and perhaps in float32.
+_SCALED = [size / unit for size in (9999, 99999, 32767, 32768, 65535) for unit in (10, 100)]
+_SIZES = [*_TYPE_ENDS, *_NINES, *_SCALED, *np.array(_SCALED, np.float32).tolist()]
+COMMON_CODES = frozenset(float(sign * size) for size in _SIZES for sign in (1, -1))
 # A common code is one only this many of the signal's ranges away from its readings: 255 is often a reading.
 CODE_DISTANCE = 5
 # Any other value must be this many times the largest reading. A hard knock is ten or twenty times it.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from edgepc_device.frontends.codes import ABSURD_FACTOR, CODE_DISTANCE, COMMON_CODES
@@ -16,6 +18,31 @@ _GARBAGE_FACTOR = 1e6  # times the usual readings: past any sensor's range, howe
 _DROPOUTS = (0.0, -1.0)  # also stand for "no reading", but are so often real that they must be brief too
 _DROPOUT_DISTANCE = 2  # in ranges of the other values
 _BRIEF = 2.0  # samples in a row, on average
+# A far value that recurs in only some runs may be what those runs are about, as a bumper's one reading is.
+_MOST_RUNS = 0.75  # It is a code if this share of the runs have it,
+_LEAST_EVENTS = 3  # or if it comes less often than this,
+_EVENT_FACTOR = 1e4  # or if it is over this many times the largest reading.
+
+
+def codes_of_runs(runs: Sequence[Floats]) -> list[float]:
+    """The codes in a signal's values, given for each run, without those that may be real events."""
+    values = np.concatenate(runs)
+    suspects = find_codes(values)
+    if not suspects:
+        return []
+    readings = values[(np.abs(values) <= LARGEST_VALUE) & ~np.isin(values, suspects)]
+    largest_event = _EVENT_FACTOR * np.abs(readings).max()
+    events = [value for value in suspects if abs(value) <= largest_event and _is_event(value, runs)]
+    lowest = min([readings.min(), *events])
+    highest = max([readings.max(), *events])
+    return [value for value in suspects if not lowest <= value <= highest]
+
+
+def _is_event(value: float, runs: Sequence[Floats]) -> bool:
+    if value in COMMON_CODES or value in _DROPOUTS:
+        return False
+    counts = np.array([np.count_nonzero(run == value) for run in runs])
+    return bool(counts.sum() >= _LEAST_EVENTS and np.mean(counts > 0) < _MOST_RUNS)
 
 
 def find_codes(values: Floats) -> list[float]:

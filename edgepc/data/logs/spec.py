@@ -12,7 +12,7 @@ import numpy as np
 
 from edgepc.data.logs.axes import find_vectors
 from edgepc.data.logs.cutting import Track, list_codes
-from edgepc.data.logs.glitches import find_codes
+from edgepc.data.logs.glitches import codes_of_runs
 from edgepc_device.frontends.features import Samples, jitter_of, steady_steps
 from edgepc_device.model.circuit import Floats
 from edgepc_device.model.notes.windows import Signal, WindowSpec
@@ -117,7 +117,7 @@ def _check_rates(signals: Sequence[Signal], seconds: float) -> None:
 
 def _fit_signal(name: str, recorded: Sequence[Samples], steps: Floats, seconds: float) -> Signal:
     values = np.concatenate([samples.values for samples in recorded])
-    codes = find_codes(values)
+    codes = codes_of_runs([samples.values for samples in recorded])
     is_code = np.isin(values, codes)
     _report_odd_values(name, values, is_code)
     readings = values[(np.abs(values) <= LARGEST_VALUE) & ~is_code]

@@ -75,6 +75,7 @@ def test_many_signals_keep_their_octaves_and_a_constant_one_has_no_bands():
         (9.8 + NOISE, 65535, 2, True),
         (9.8 + NOISE, -999, 5000, True),
         (9.8 + NOISE, 12345.6, 3, True),
+        (9.8 + NOISE, -999.9, 5000, True),
         (9.8 + NOISE, 1e12, 5000, True),
         (np.round(21 + NOISE), -127, 50, True),
         (101325 + NOISE, 0, 100, True),
@@ -91,6 +92,15 @@ def test_codes_are_told_from_rare_readings(readings, odd, every, is_code):
 def test_a_stall_and_a_tail_of_knocks_are_no_codes():
     assert find_codes(np.where(STEPS % 500 < 40, 0, 3000 + NOISE)) == []
     assert find_codes(np.where(STEPS % 100 == 0, 1000 * NOISE, NOISE)) == []
+
+
+@pytest.mark.parametrize(("odd", "runs_with_it", "codes"), [(5, 2, ()), (5, 4, (5,)), (-999, 1, (-999,))])
+def test_a_far_value_that_only_some_runs_have_survives(odd, runs_with_it, codes):
+    quiet = [track(force=NOISE / 1000)]
+    bumpy = [track(force=np.where(STEPS % 300 == 1, odd, NOISE / 1000))]
+    spec = fit_spec([bumpy] * runs_with_it + [quiet] * (4 - runs_with_it), 1.0)
+    assert spec.signals[0].codes == codes
+    assert cut_run(bumpy, spec).rows[0, 0] == pytest.approx(0 if codes else odd / 100, abs=1e-3)
 
 
 def test_codes_are_named_and_leave_the_windows_of_lost_samples(caplog):
