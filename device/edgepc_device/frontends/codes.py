@@ -35,9 +35,10 @@ class CodeFilter:
         """Whether the value is no reading. `previous_time` is that of the signal's sample before."""
         if math.isinf(value) and self._signal.infinite:
             return False
-        return self._is_code(value) or self._is_glitch(value, time, previous_time)
+        return self.is_code(value) or self._is_glitch(value, time, previous_time)
 
-    def _is_code(self, value: float) -> bool:
+    def is_code(self, value: float) -> bool:
+        """Whether the value is set aside whatever came before it."""
         if abs(value) > LARGEST_VALUE or value in self._signal.codes:
             return True
         distance = max(self.low - value, value - self.high)
