@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +12,8 @@ from edgepc.report.content import Headline, Report, Section, Table, counted, lis
 
 _LONGEST_NAME = 200  # A signal's name is there to be copied into --signals.
 _MOST_FILES = 4
-_MOST_RUNS_NAMED = 2
+# How often or how long, which differs from run to run. A number that starts a phrase is a value, and stays.
+_AMOUNT = re.compile(r"(?<= )[-+]?\d[\d.,e+-]*")
 
 
 def log_sections(runs: Sequence[RunSummary]) -> list[Section]:
@@ -86,16 +88,20 @@ def _rates(rates: Sequence[float]) -> str:
 
 
 def _suspects(name: str, by_run: dict[str, SignalSummary], runs: int) -> list[str]:
-    """A line for each thing that is odd about a signal, with the runs in which it is."""
-    runs_with: dict[str, list[str]] = defaultdict(list)
+    """A line for each kind of thing that is odd about a signal, as the first run with it has it."""
+    kinds: dict[str, dict[str, str]] = defaultdict(dict)
     for run, signal in by_run.items():
         for suspect in signal.suspects:
-            runs_with[suspect].append(run)
+            kinds[_AMOUNT.sub("", suspect)][run] = suspect
     shown = printable(name, _LONGEST_NAME)
     points = []
-    for suspect, found in runs_with.items():
-        where = "" if len(found) == runs else f" (in {listed(found, _MOST_RUNS_NAMED)})"
-        points.append(f"{shown}: {printable(suspect, _LONGEST_NAME)}{where}")
+    for found in kinds.values():
+        run, suspect = next(iter(found.items()))
+        point = f"{shown}: {printable(suspect, _LONGEST_NAME)}"
+        if len(found) < runs or len(set(found.values())) > 1:
+            others = f", and alike in {counted(len(found) - 1, 'more run')}" if len(found) > 1 else ""
+            point += f" (in {printable(run)}{others})"
+        points.append(point)
     if len(by_run) < runs:
         points.append(f"{shown}: absent from {runs - len(by_run):,} of {runs:,} runs")
     return points

@@ -21,6 +21,7 @@ from edgepc_device.model.model import Model
 from edgepc_device.model.vocabulary import Word
 
 _MOST_FEATURES = 60
+_MOST_WINDOW_FEATURES = 6  # The user chose the signals, and not these.
 _LONGEST_NAME = 40  # with room for a count after it
 _NOTHING_HELD_OUT = "nothing could be held out, so there is no score: try `edgepc evaluate` on other data"
 
@@ -100,9 +101,10 @@ def _description(training: Training) -> list[str]:
     for feature in model.schema.features:
         name = printable(feature.name, _LONGEST_NAME)
         features.append(f"{name} ({counted(feature.size, 'value')})" if feature.categories else feature.name)
+    most = _MOST_WINDOW_FEATURES if model.notes.windows else _MOST_FEATURES
     lines = [
         f"trained a {kind} on {counted(len(rows), rows.noun)}",
-        f"{counted(len(features), 'feature')}: {listed(features, _MOST_FEATURES)}",
+        f"{counted(len(features), 'feature')}: {listed(features, most)}",
     ]
     if model.classes:
         counts = zip(model.classes.words, np.bincount(training.trained.data.labels), strict=True)
