@@ -21,16 +21,15 @@ def columns_option(text: str) -> dict[str, Any]:
     return {"type": split_names, "action": "extend", "default": [], "metavar": "A,B", "help": text}
 
 
-def add_model(parser: ArgumentParser, state_required: bool = False) -> None:
+def add_model(parser: ArgumentParser) -> None:
     parser.add_argument("bundle", type=Path, metavar="BUNDLE", help="the folder that `edgepc train` wrote")
-    add_state(parser, state_required)
+    add_state(parser)
 
 
-def add_state(parser: ArgumentParser, required: bool = False) -> None:
+def add_state(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--state",
         type=Path,
-        required=required,
         metavar="STATE",
         help="what a device has learned: its state folder, or a dump of a chip's flash. It is only read",
     )

@@ -29,6 +29,7 @@ _MOST_DRAWN = 1024  # features in a grid: each name takes milliseconds to draw
 _MOST_CELLS = 100_000  # in a grid
 _MOST_NAMED = 5  # features in the sentence above a grid
 _MOST_SHIFTS = 3  # features in a class's line
+_ROUNDING = 1e-9  # A class's typical value that is less than this share of another's is 0.
 _NOTABLE_SHIFT = 0.1  # standard deviations
 
 
@@ -165,6 +166,7 @@ def _values(feature: Feature, means: Floats) -> str:
         return f"0 to {feature.trials}"
     if feature.family == Family.CATEGORY:
         return listed(feature.categories, _MOST_CATEGORIES)
+    means = np.where(np.abs(means) < _ROUNDING * np.fmax.reduce(np.abs(means)), 0, means)
     lowest = f"{np.fmin.reduce(means):.6g}"
     highest = f"{np.fmax.reduce(means):.6g}"
     return f"typically {lowest}" if lowest == highest else f"typically {lowest} to {highest}, by class"

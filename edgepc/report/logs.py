@@ -33,7 +33,7 @@ def log_sections(runs: Sequence[RunSummary]) -> list[Section]:
         Section("Suspect", "" if suspects else "Nothing was found.", points=suspects, wide=True),
     ]
     if reasons:
-        sections.append(Section("No signals", table=Table([], reasons), wide=True))
+        sections.append(Section("Left out", table=Table([], reasons), wide=True))
     return sections
 
 
@@ -75,7 +75,7 @@ def _signal_table(by_signal: dict[str, dict[str, SignalSummary]]) -> Table:
                 f"{max(signal.longest_gap for signal in signals):,.3g} s" if gaps else "",
             ]
         )
-    header = ["signal", "sensor", "Hz", "samples", "lowest", "highest", "gaps", "longest"]
+    header = ["signal", "sensor", "Hz", "samples", "lowest", "highest", "gaps", "longest gap"]
     return Table(header, rows, numeric=range(header.index("Hz"), len(header)))
 
 

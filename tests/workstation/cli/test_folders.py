@@ -105,6 +105,6 @@ def test_inspect_lists_signals_gaps_and_suspect_values(tmp_path):
     imu[~imu.time.between(5, 7)].assign(mode="<b>").to_csv(tmp_path / "log.csv", index=False)
     said = edgepc("inspect", tmp_path / "log.csv", "--report", tmp_path / "log.html").out
     assert re.search(r"ax +log +100 +1,299 .* 1 +2.02 s\n", said)
-    assert re.search(r"- az: .*-32768", said) and re.search(r"No signals\n +mode", said)
+    assert re.search(r"- az: .*-32768", said) and re.search(r"Left out\n +mode", said)
     assert "-32768" in (tmp_path / "log.html").read_text("utf-8")
     assert re.search(r"current +motor +10 +600 ", edgepc("inspect", "test").out)
