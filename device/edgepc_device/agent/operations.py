@@ -77,6 +77,10 @@ def _questions(stream: Stream, message: Message) -> Message:
     return {"questions": [replies.question(question) for question in questions]}
 
 
+def _accept(stream: Stream, _message: Message) -> Message:
+    return replies.taught(stream.accept())
+
+
 OPERATIONS = {
     "save": Operation(_save),
     "status": Operation(_status),
@@ -85,5 +89,6 @@ OPERATIONS = {
     "reset": Operation(_reset, ("label",)),
     "explain": Operation(_explain),
     "questions": Operation(_questions, ("count",)),
+    "accept": Operation(_accept),
     "undo": Operation(_undo),
 }

@@ -17,6 +17,16 @@ def prediction(result: Prediction) -> Message:
         reply["proba"] = result.proba
     reply["log_prob"] = result.log_prob
     reply["novel"] = result.novel
+    if result.alarm is not None:
+        reply["alarm"] = result.alarm
+        if result.causes:
+            reply["causes"] = result.causes
+        if result.sure is not None:
+            reply["sure"] = result.sure
+        if result.stuck:
+            reply["stuck"] = result.stuck
+    if result.parked:
+        reply["parked"] = True
     if result.surprising is not None:
         reply["surprising"] = result.surprising
     if result.frozen:

@@ -27,6 +27,7 @@ class Entry:
     label: Word | None = None  # what it was learned as
     lesson: object = None  # the `Lesson` that it was learned in
     follows: bool = False  # whether it came right after the row before it, with no gap in time
+    alarmed: bool = False  # whether it came under an alarm or led to one. Only a person may then teach it
     asked: bool = False  # whether a question has covered it
     stretch: list[Entry] | None = None  # the rows of the question that named this one
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from edgepc_device.model.vocabulary import Word
@@ -51,6 +52,16 @@ class Prediction:
         The signals that gave too few samples in this window.
     new_class : NewClass or None
         The class that the row's label started.
+    alarm : bool or None
+        With `watch`: whether the recent rows are unlike normal ones.
+    causes : sequence of str
+        Under an alarm: the features behind it, the worst first.
+    sure : bool or None
+        With `watch`, from a classifier: whether the label is safe to act on.
+    stuck : sequence of str
+        With `watch`: the signals, or features of a table, that are stuck and were treated as missing.
+    parked : bool
+        Whether the gate was closed, so that the row was only predicted.
     """
 
     label: Word | None
@@ -64,6 +75,11 @@ class Prediction:
     drift: str | None = None
     missing: list[str] = field(default_factory=list)
     new_class: NewClass | None = None
+    alarm: bool | None = None
+    causes: Sequence[str] = ()
+    sure: bool | None = None
+    stuck: Sequence[str] = ()
+    parked: bool = False
 
 
 @dataclass(slots=True)

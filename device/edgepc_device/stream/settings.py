@@ -14,6 +14,8 @@ class StreamSettings:
     history: int = 10_000
     save_every: float = 60.0
     false_alarms: float = 0.01
+    sure_errors: float = 0.05
+    gate: str | None = None
 
     def __post_init__(self) -> None:
         if not 0 < self.save_every <= 1e6:
@@ -24,3 +26,7 @@ class StreamSettings:
             raise ValueError(f"history must be from 1 to 1000000 rows, not {self.history}")
         if not 0.001 <= self.false_alarms <= 0.2:
             raise ValueError(f"false_alarms must be a share from 0.001 to 0.2, not {self.false_alarms}")
+        if not 0.001 <= self.sure_errors <= 0.2:
+            raise ValueError(f"sure_errors must be a share from 0.001 to 0.2, not {self.sure_errors}")
+        if self.gate is not None and not (isinstance(self.gate, str) and self.gate.strip()):
+            raise ValueError(f"gate must be the name of a signal or a field, not {self.gate!r}")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -11,18 +10,14 @@ from typing import Any
 from edgepc_device.frontends.rows import RowReader
 from edgepc_device.frontends.signals import Signals
 from edgepc_device.frontends.values import number, word
-from edgepc_device.model.circuit import Floats
 from edgepc_device.model.vocabulary import Word
 from edgepc_device.storage.learner import StoredLearner, open_learner
+from edgepc_device.stream.gate import Gate
 from edgepc_device.stream.history import Entry, History
-from edgepc_device.stream.novelty import Drift, Novelty
+from edgepc_device.stream.path import RowPath
 from edgepc_device.stream.results import Prediction, Question, Taught, Undone
 from edgepc_device.stream.saving import Saver
 from edgepc_device.stream.settings import StreamSettings
-from edgepc_device.stream.smoothing import ClassFilter
-from edgepc_device.stream.teacher import Teacher
-
-log = logging.getLogger(__name__)
 
 
 class Stream:
@@ -48,14 +43,11 @@ class Stream:
         self.arrival: Callable[[], float] = _now  # the time of a row that has none. A queue may know better
         self._is_density = not model.classes
         self._reader = RowReader(model.schema, notes.source.ignored)
-        self._novelty = Novelty(notes.novelty, settings.false_alarms) if notes.novelty else None
-        self._drift = Drift()
-        self._filter = ClassFilter(notes.smoothing_or_usual) if settings.smooth and model.classes else None
-        self._teacher = Teacher(learner, self.history, self.saver, self._novelty)
+        self.gate = Gate(settings.gate, model) if settings.gate else None
+        self._path = RowPath(learner, self.history, self.saver, settings)
+        self._teacher = self._path.teacher
+        self._watch = self._path.watch
         self._latest_time: float | None = None  # None while times are those of arrival
-        self._rows = 0
-        if self._novelty is None:
-            log.warning("the bundle has no novelty threshold, so no row will be called novel")
 
     @classmethod
     def load(
@@ -69,6 +61,8 @@ class Stream:
         history: int = StreamSettings.history,
         save_every: float = StreamSettings.save_every,
         false_alarms: float = StreamSettings.false_alarms,
+        sure_errors: float = StreamSettings.sure_errors,
+        gate: str | None = StreamSettings.gate,
         half_life: float | None = None,
         budget: int | None = None,
     ) -> Stream:
@@ -92,11 +86,22 @@ class Stream:
             Seconds between saves in the background. Nothing is written unless something was learned.
         false_alarms : float
             The share of familiar rows that are called novel.
+        sure_errors : float
+            With `watch`: the share of sure answers that may be wrong.
+        gate : str, optional
+            A signal, or a field of the rows, that is 0 or false while the robot is parked.
+            Rows are then only predicted. The model need not use it.
         half_life, budget : optional
             As in `Runtime.load`.
         """
         settings = StreamSettings(
-            smooth=smooth, watch=watch, history=history, save_every=save_every, false_alarms=false_alarms
+            smooth=smooth,
+            watch=watch,
+            history=history,
+            save_every=save_every,
+            false_alarms=false_alarms,
+            sure_errors=sure_errors,
+            gate=gate,
         )
         learner = open_learner(bundle, state, rule, lock=True, half_life=half_life, budget=budget)
         try:
@@ -139,8 +144,15 @@ class Stream:
         label = self._checked_label(label)
         stamp = None if t is None else number(t, '"t"')
         moment = self.arrival() if stamp is None else stamp
-        entry = Entry(self._reader.read(x), row_id, moment, moment)
-        prediction = self._take(entry, label, explain)
+        if self.gate:
+            is_open, x = self.gate.split(x)
+            row = self._reader.read(x)
+            if is_open is not None and is_open != self.gate.is_open:
+                self.learner.schema.check(row)  # A refused row must not move the gate.
+                self.gate.set(is_open, moment)
+        else:
+            row = self._reader.read(x)
+        prediction = self._take(Entry(row, row_id, moment, moment), label, explain)
         prediction.t = self._latest_time = stamp
         return prediction
 
@@ -158,10 +170,20 @@ class Stream:
         -------
         The prediction for the window that these samples close, or None if they close none.
         """
-        if self.signals is None:
-            raise ValueError('this bundle takes rows as "x". For raw signals, train with --logs.')
         stamp = None if t is None else number(t, '"t"')
-        window = self.signals.push(self.arrival() if stamp is None else stamp, signals)
+        moment = self.arrival() if stamp is None else stamp
+        is_open = None
+        if self.gate:
+            is_open, signals = self.gate.split(signals)
+        if self.signals:
+            window = self.signals.push(moment, signals)
+        elif self.gate and signals == {}:
+            self.gate.set(is_open, moment)
+            return None
+        else:
+            raise ValueError('this bundle takes rows as "x". For raw signals, train with --logs.')
+        if self.gate:
+            self.gate.set(is_open, moment)
         self._latest_time = stamp
         if window is None:
             return None
@@ -179,8 +201,9 @@ class Stream:
         x, explain
             As in `row`.
         """
-        prediction, _ = self._predict(self._reader.read(x), explain)
-        return prediction
+        if self.gate:
+            _, x = self.gate.split(x)
+        return self._path.predict_alone(self._reader.read(x), explain)
 
     def label(
         self,
@@ -215,13 +238,25 @@ class Stream:
             raise ValueError('"label" is empty')
         row_id = word(id, '"id"')
         if row_id is not None and start is end is last is None:
-            return self._label_row(self.history.find(row_id), known, stretch, correct)
-        if stretch:
+            taught = self._label_row(self.history.find(row_id), known, stretch, correct)
+        elif stretch:
             raise ValueError('"stretch" goes with the "id" of one row')
-        entries, expired = self.history.between(*self._time_range(row_id, start, end, last))
-        taught = self._teacher.learn_late(entries, known, correct=correct)
-        taught.expired = expired
+        else:
+            entries, expired = self.history.between(*self._time_range(row_id, start, end, last))
+            taught = self._teacher.learn_late(entries, known, correct=correct)
+            taught.expired = expired
+        if self._watch and taught.learned:
+            self._watch.labelled(self._teacher.latest_taught)
         return taught
+
+    def accept(self) -> Taught:
+        """Say that what raised the alarm is the new normal, which ends it. A density learns the alarm's rows.
+
+        If there is no alarm, nothing changes.
+        """
+        if self._watch is None:
+            raise ValueError("there is no alarm to accept without --watch")
+        return self._watch.accept()
 
     def questions(self, count: int = 1) -> list[Question]:
         """The moments in the history whose labels would teach the most, the best first.
@@ -237,7 +272,10 @@ class Stream:
 
     def undo(self) -> Undone | None:
         """Take back the latest teaching. None if there is none since the start or the last reset."""
-        return self._teacher.undo()
+        undone = self._teacher.undo()
+        if self._watch:
+            self._watch.undone()
+        return undone
 
     def explain(self, id: Word) -> list[str]:
         """The features that make a row novel to the present model, the most surprising first.
@@ -247,7 +285,7 @@ class Stream:
         id : str or number
             A row in the history.
         """
-        return self._surprising(self.history.find(id).row)
+        return self._path.surprising(self.history.find(id).row)
 
     def freeze(self) -> None:
         """Stop learning, also after a restart. Predictions go on."""
@@ -265,17 +303,24 @@ class Stream:
         label : str or int, optional
             Forget only this class. Its rows in the history can be labelled again.
         """
-        self._teacher.reset(self._checked_label(label))
+        known = self._checked_label(label)
+        self._teacher.reset(known)
+        if self._watch:
+            self._watch.reset(known)
 
     def status(self) -> dict[str, Any]:
         """How much was learned and saved, how well it predicts, and whether it is frozen or drifting."""
         status = self.learner.status() | self.saver.status()
         status["frozen"] = self._teacher.frozen
-        status["drifting"] = self._drift.drifting
+        status["drifting"] = self._path.drift.drifting
+        if self._watch:
+            status["alarm"] = self._watch.alarm
+        if self.gate:
+            status["parked"] = self.gate.is_open is False
         status["history"] = len(self.history.entries)
         if self.signals:
             status["breaks"] = self.signals.stream.breaks
-        status["rows"] = self._rows
+        status["rows"] = self._path.rows
         return status
 
     def save(self) -> None:
@@ -298,46 +343,9 @@ class Stream:
         self.close()
 
     def _take(self, entry: Entry, label: Word | None, explain: bool) -> Prediction:
-        """The way of every row and window: predict it, learn it if it is to be learned, and remember it."""
-        self.saver.tick()  # Before the row, so that a save never falls between a message and its notes.
-        entry.follows = self.history.continues(entry.start)
-        prediction, unusual = self._predict(entry.row, explain, entry)
-        prediction.id = entry.id
-        if label is not None or self._is_density:
-            if self._teacher.frozen:
-                prediction.frozen = True
-            else:
-                prediction.new_class = self._teacher.learn_row(entry, label, prediction.novel)
-        self.history.add(entry)
-        self._rows += 1
-        prediction.drift = self._drift.observe(unusual)
-        if prediction.drift:
-            log.warning("drift %s", prediction.drift)
-        return prediction
-
-    def _predict(self, row: Floats, explain: bool, entry: Entry | None = None) -> tuple[Prediction, bool]:
-        """The prediction, and whether the row is unusual, which is what drift counts.
-
-        A row with no `entry` is outside the sequence, and is not smoothed.
-        """
-        engine = self.learner.rule.engine
-        *proba, log_prob = engine.assess_row(row)
-        novel, unusual = self._novelty.judge(row, log_prob) if self._novelty else (False, False)
-        if self._is_density:
-            prediction = Prediction(None, {}, log_prob, novel)
-        else:
-            if self._filter and entry:
-                proba = self._filter.update(engine.model, proba, entry.follows)
-            classes = engine.model.classes.words
-            best = classes[proba.index(max(proba))]
-            prediction = Prediction(best, dict(zip(classes, proba, strict=True)), log_prob, novel)
-        if explain:
-            prediction.surprising = self._surprising(row)
-        return prediction, unusual
-
-    def _surprising(self, row: Floats) -> list[str]:
-        found = self._novelty.explain(row, self.learner.rule.engine.log_prob) if self._novelty else []
-        return [self.learner.schema.features[index].name for index in found]
+        if self.gate and self.gate.parks(entry.start, entry.end):
+            return self._path.take_parked(entry, explain)
+        return self._path.take(entry, label, explain)
 
     def _checked_label(self, label: object) -> Word | None:
         checked = word(label, '"label"')

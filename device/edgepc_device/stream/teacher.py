@@ -33,6 +33,7 @@ class Teacher:
         self._history = history
         self._saver = saver
         self._novelty = novelty
+        self.latest_taught: list[Entry] = []  # the rows that `learn_late` last learned
         self.asker = Asker(learner, history)
         self._journal = Journal(learner, history.capacity)
         self._row_worth = learner.rule.bundle.notes.fresh_share  # so that each sample counts once
@@ -77,6 +78,7 @@ class Teacher:
         inferred = worth is not None
         new_class = self._give(Lesson(fresh, label, worth or self._row_worth, inferred=inferred))
         self._follow(novel)
+        self.latest_taught = fresh
         return Taught(len(fresh), new_class=new_class)
 
     def learn_stretch(self, subject: Entry, label: Word, *, correct: bool) -> Taught:

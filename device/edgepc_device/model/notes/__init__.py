@@ -10,10 +10,16 @@ from edgepc_device.model.notes.ledger import LedgerEntry
 from edgepc_device.model.notes.novelty import NoveltyCalibration
 from edgepc_device.model.notes.smoothing import Smoothing
 from edgepc_device.model.notes.source import Source
+from edgepc_device.model.notes.watch import WatchCalibration
 from edgepc_device.model.notes.windows import WindowSpec
 
 # The notes that a bundle may lack. Each is stored under the name of its field.
-_OPTIONAL: dict[str, Any] = {"novelty": NoveltyCalibration, "smoothing": Smoothing, "windows": WindowSpec}
+_OPTIONAL: dict[str, Any] = {
+    "novelty": NoveltyCalibration,
+    "smoothing": Smoothing,
+    "watch": WatchCalibration,
+    "windows": WindowSpec,
+}
 _LEDGER = "absorbed_rows"
 
 
@@ -23,6 +29,7 @@ class Notes:
     windows: WindowSpec | None = None  # None in a bundle that was trained on a table
     novelty: NoveltyCalibration | None = None
     smoothing: Smoothing | None = None  # None if training had no runs in time
+    watch: WatchCalibration | None = None  # None in a bundle of format 1
     ledger: Mapping[str, LedgerEntry] = field(default_factory=dict)  # by device id
 
     @property

@@ -11,6 +11,7 @@ import numpy as np
 from edgepc_device.model.circuit import Floats
 
 RATES = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5)  # false-alarm rates with a stored threshold
+MEDIAN = 0.5  # the rate at which rows exceed their median
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +25,17 @@ class NoveltyCalibration:
         finite = np.isfinite(self.thresholds).all() and np.isfinite(self.usual).all()
         if not (fits and finite and self.thresholds.size):
             raise ValueError("the novelty calibration does not fit the model")
+
+    def exceeded_by(self, rate: float) -> Floats:
+        """(features + 1,): the surprise that this share of familiar rows exceed, by the features seen."""
+        at_levels = [np.interp(np.log(rate), np.log(RATES), level) for level in self.thresholds]
+        return np.interp(np.arange(len(self.usual) + 1), self.counts, at_levels)
+
+    def surprise(self, rows: Floats, log_probs: Floats) -> Floats:
+        """By how much each row's surprise exceeds the median one. NaN for a row with no values."""
+        seen = ~np.isnan(rows)
+        counts = seen.sum(axis=1)
+        return np.where(counts > 0, -log_probs - seen @ self.usual - self.exceeded_by(MEDIAN)[counts], np.nan)
 
     def to_notes(self) -> dict[str, Any]:
         return {name: array.tolist() for name, array in vars(self).items()}

@@ -1,0 +1,1 @@
+"""The compiled steps that every row of a stream takes."""

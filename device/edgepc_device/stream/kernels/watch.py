@@ -1,0 +1,186 @@
+"""The arithmetic of `--watch` for one row: counting held values, and moving the alarm's gauges.
+
+A gauge averages how far one number has lately strayed from its baseline, in tolerances.
+`docs/how-it-works/alarms.md` explains the method.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numba import boolean, float64, from_dtype, int64, void
+
+from edgepc_device.inference.kernels.jit import inline, kernel
+
+RAISED_ABOVE = 1.0  # A gauge is raised above this level,
+CALM_BELOW = 0.5  # and stays so until it is back below this one.
+# One row counts for at most this many tolerances. So a glitch raises no alarm, and a gross fault that has
+# passed is soon forgotten.
+LARGEST_STEP = 2.0
+FOLLOWING = 20.0  # A baseline remembers this many times more rows than a gauge does.
+SETTLING = 2.0  # At the start of a run, baselines find their place within this many memories.
+
+# What `judge` returns.
+CALM = 0
+UNEASY = 1
+ALARM = 2
+
+SIGNAL = np.dtype(
+    [
+        ("level_at", np.int64),  # the places of its level and its spread in a row
+        ("spread_at", np.int64),
+        ("flat_below", np.float64),  # the spread of a window without change; NaN if it has no spread
+        ("resolution", np.float64),  # levels this close are the same
+        ("doubted_after", np.float64),
+        ("stuck_after", np.float64),
+        ("last", np.float64),  # its latest level
+        ("held", np.int64),  # for how many rows it has not changed
+    ]
+)
+FEATURE_GAUGE = np.dtype(
+    [
+        ("usual", np.float64),  # what the feature usually adds to -log p(x)
+        ("wanders", np.int64),
+        ("tolerance", np.float64),  # infinite if the feature is not watched by itself
+        ("baseline", np.float64),
+        ("lowest", np.float64),  # the range that the baseline has covered
+        ("highest", np.float64),
+        ("seen", np.int64),  # values since the run started
+        ("level", np.float64),
+        ("raised", np.int64),
+    ]
+)
+SURPRISE_GAUGE = np.dtype(
+    [
+        ("memory", np.float64),  # the rows that this gauge and the features' average over
+        ("tolerance", np.float64),
+        ("follows", np.int64),  # whether its baseline follows slow change,
+        ("lowest", np.float64),  # and how far down
+        ("level", np.float64),
+        ("raised", np.int64),
+    ]
+)
+
+_ROWS = float64[:, ::1]
+_SIGNALS = from_dtype(SIGNAL)[::1]
+_FEATURE_GAUGES = from_dtype(FEATURE_GAUGE)[::1]
+_SURPRISE_GAUGE = from_dtype(SURPRISE_GAUGE)[::1]
+_NUMBERS = float64[::1]
+
+
+@inline
+def _count_hold(signal: Any, row: Any) -> int:
+    """For how many rows the signal has now held its value. 0 if it is missing, which keeps the count."""
+    level = row[signal.level_at]
+    if np.isnan(level):
+        return 0
+    same = abs(level - signal.last) <= signal.resolution
+    signal.last = level
+    if np.isnan(signal.flat_below):
+        signal.held = signal.held + 1 if same else 0
+    elif row[signal.spread_at] < signal.flat_below:
+        signal.held = signal.held + 1 if same else 1
+    else:
+        signal.held = 0
+    return int(signal.held)
+
+
+@kernel(void(_SIGNALS, _ROWS, int64[:, ::1]), allocates=False)
+def count_holds(signals: Any, rows: Any, held: Any) -> None:
+    """Fill `held`, (rows, signals), with what `screen` would count."""
+    for row in range(len(rows)):
+        for index in range(len(signals)):
+            held[row, index] = _count_hold(signals[index], rows[row])
+
+
+@kernel(boolean(_SIGNALS, _ROWS), allocates=False)
+def screen(signals: Any, row: Any) -> bool:
+    """Count the held values of a stream's next row. Returns whether any signal is in doubt."""
+    doubted = False
+    for index in range(len(signals)):
+        signal = signals[index]
+        if _count_hold(signal, row[0]) > signal.doubted_after:
+            doubted = True
+    return doubted
+
+
+@inline
+def _move(gauge: Any, step: float, memory: float) -> None:
+    """Average one more step into a gauge."""
+    gauge.level += (step - gauge.level) / memory
+    gauge.raised = abs(gauge.level) > (CALM_BELOW if gauge.raised else RAISED_ABOVE)
+
+
+@inline
+def _verdict(gauge: Any) -> int:
+    if gauge.raised:
+        return ALARM
+    return UNEASY if abs(gauge.level) > CALM_BELOW else CALM
+
+
+@inline
+def _settle(gauge: Any, value: float) -> None:
+    """Move a baseline to the mean of a new run's values: a machine may start warm or cold."""
+    gauge.baseline += (value - gauge.baseline) / gauge.seen
+    if not gauge.wanders:
+        gauge.baseline = min(max(gauge.baseline, gauge.lowest), gauge.highest)
+
+
+@inline
+def _watch_feature(gauge: Any, value: float, memory: float, frozen: bool) -> None:
+    gauge.seen += 1
+    settling = gauge.seen <= (1 if gauge.wanders else SETTLING * memory)
+    if settling and not gauge.raised:
+        _settle(gauge, value)
+    step = min(max((value - gauge.baseline) / gauge.tolerance, -LARGEST_STEP), LARGEST_STEP)
+    _move(gauge, step, memory)
+    if settling or gauge.raised or (frozen and not gauge.wanders):
+        return
+    gauge.baseline += step * gauge.tolerance / (FOLLOWING * memory)
+    gauge.lowest = min(gauge.lowest, gauge.baseline)
+    gauge.highest = max(gauge.highest, gauge.baseline)
+
+
+@kernel(
+    int64(_SURPRISE_GAUGE, _FEATURE_GAUGES, _NUMBERS, _NUMBERS, _ROWS, float64, int64, boolean),
+    allocates=False,
+)
+def judge(
+    surprise_gauges: Any,
+    feature_gauges: Any,
+    medians: Any,
+    baselines: Any,
+    row: Any,
+    log_prob: float,
+    guess: int,
+    frozen: bool,
+) -> int:
+    """Move every gauge by one row, and return the verdict of the highest.
+
+    `surprise_gauges` holds one gauge. `medians` is the median surprise by the number of features seen, and
+    `baselines` has a place for each class. `log_prob` leaves out the features that wander.
+    """
+    gauge = surprise_gauges[0]
+    verdict = CALM
+    surprise = -log_prob
+    seen = 0
+    for feature in range(len(feature_gauges)):
+        own = feature_gauges[feature]
+        value = row[0, feature]
+        if not np.isnan(value):
+            if own.tolerance < np.inf:
+                _watch_feature(own, value, gauge.memory, frozen)
+            if not own.wanders:
+                surprise -= own.usual
+                seen += 1
+        verdict = max(verdict, _verdict(own))
+
+    if seen or surprise == np.inf:
+        step = min((surprise - medians[seen] - baselines[guess]) / gauge.tolerance, LARGEST_STEP)
+        step = max(step, -CALM_BELOW)  # Rows that are more familiar than usual raise no alarm.
+        _move(gauge, step, gauge.memory)
+        if gauge.follows and not (gauge.raised or frozen):
+            followed = baselines[guess] + step * gauge.tolerance / (FOLLOWING * gauge.memory)
+            baselines[guess] = max(followed, gauge.lowest)
+    return max(verdict, _verdict(gauge))

@@ -1,0 +1,136 @@
+"""How far healthy rows stray over time: the tolerances of the alarm's gauges."""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.signal import lfilter
+
+from edgepc.training.fitting import TrainingSet
+from edgepc_device.model.circuit import Family, Floats, Ints
+from edgepc_device.model.notes.watch import Band
+from edgepc_device.stream.kernels.watch import CALM_BELOW, FOLLOWING, LARGEST_STEP, SETTLING
+
+FEWEST_ROWS = 50  # Fewer say too little about time.
+GLITCH_SHARE = 0.01  # of the values at either end, which are clipped
+
+# A steady feature's tolerance is so many of its moving average's standard deviations,
+AVERAGE_SPREADS = 3.0
+# plus so many of a single value's: a shift that is small beside the noise is seldom a fault.
+VALUE_SPREADS = 0.5
+# A short training run shows little of what a wandering feature may do, so it gets more.
+WANDERING_SPREADS = 20.0
+BEYOND_TRAINING = 1.25  # No tolerance is below this multiple of the furthest that training strayed.
+
+# A feature wanders if this share of its variance lies between the long blocks of a run,
+WANDERING_SHARE = 0.7
+LONG_BLOCKS = 10
+# unless it moves in a few jumps, as a machine's operating modes do. Then the root mean square of the steps
+# between short blocks is over this many times their median. For a random walk it is 1.5 times.
+JUMPY_RATIO = 3.0
+SHORT_BLOCKS = 40
+FEWEST_BLOCK_ROWS = 5
+
+DENSITY_SPREADS = 8.0  # for the surprise, which has a long upper tail, in place of `AVERAGE_SPREADS`
+CLASSIFIER_SPREADS = 4.0
+CLASSIFIER_ALARMS = 0.02  # of the held-out rows would raise a classifier's gauge
+
+
+def feature_bands(data: TrainingSet, memory: int) -> dict[str, Band]:
+    """The features that get a gauge of their own.
+
+    A classifier's features change with the class, so only those that wander get one.
+    """
+    bands: dict[str, Band] = {}
+    for feature, column in zip(data.schema.features, data.rows.T, strict=True):
+        seen = ~np.isnan(column)
+        if feature.family == Family.CATEGORY or seen.sum() < FEWEST_ROWS:
+            continue
+        values = _without_glitches(column[seen].astype(np.float64))
+        if values.min() == values.max():
+            continue
+        run_of_value = data.run_of_row[seen]
+        wanders = _wanders(values, run_of_value * (data.labels.max() + 1) + data.labels[seen])
+        if wanders or not data.is_labelled:
+            bands[feature.name] = _band(_split(values, run_of_value), memory, wanders)
+    return bands
+
+
+def density_tolerance(surprises: Floats, memory: int) -> float:
+    """How far a density's average surprise may rise, from that of held-out rows in their order."""
+    centred = _without_glitches(surprises)
+    return _tolerance(centred, _moving_average(centred, memory), memory, DENSITY_SPREADS)
+
+
+def classifier_tolerance(surprises: Floats, memory: int) -> float:
+    """The same for a classifier. Unknown ground is often much like known ground, so this leaves no margin."""
+    # A gauge clips its steps at multiples of the tolerance, so the two are found together.
+    tolerance = float(_without_glitches(surprises).std())
+    for _ in range(5):
+        steps = np.clip(surprises, -CALM_BELOW * tolerance, LARGEST_STEP * tolerance)
+        reached = np.quantile(_moving_average(steps, memory), 1 - CLASSIFIER_ALARMS)
+        by_chance = steps.mean() + CLASSIFIER_SPREADS * _spread_of_average(steps, memory)
+        tolerance = float(max(reached, by_chance))
+    return tolerance
+
+
+def _band(runs: list[Floats], memory: int, wanders: bool) -> Band:
+    """Replay the runs as a gauge would see them."""
+    baselines = []
+    for run in runs:
+        start = run[0] if wanders else run[: round(SETTLING * memory)].mean()
+        baselines.append(start + _moving_average(run - start, FOLLOWING * memory))
+    baseline = np.concatenate(baselines)
+    strays = np.concatenate(runs) - baseline
+    spreads = WANDERING_SPREADS if wanders else AVERAGE_SPREADS
+    tolerance = _tolerance(strays, _moving_average(strays, memory), memory, spreads)
+    if tolerance == 0:  # It changes only between runs.
+        tolerance = float(baseline.std())
+    return Band(float(baseline.min()), float(baseline.max()), tolerance, wanders)
+
+
+def _tolerance(values: Floats, averages: Floats, memory: int, spreads: float) -> float:
+    spread = max(_root_mean_square(averages), _spread_of_average(values, memory))
+    return float(max(spreads * spread + VALUE_SPREADS * values.std(), BEYOND_TRAINING * abs(averages).max()))
+
+
+def _wanders(values: Floats, stretch_of_value: Ints) -> bool:
+    """Whether a feature drifts within stretches of one run and one class."""
+    slow_squares = 0.0
+    steps = [np.zeros(0)]
+    for stretch in _split(values, stretch_of_value):
+        if len(stretch) >= FEWEST_ROWS:
+            slow_squares += len(stretch) * _block_means(stretch, LONG_BLOCKS).var()
+            steps.append(np.diff(_block_means(stretch, SHORT_BLOCKS)))
+    if slow_squares <= WANDERING_SHARE * len(values) * values.var():
+        return False
+    sizes = np.abs(np.concatenate(steps))
+    return bool(_root_mean_square(sizes) < JUMPY_RATIO * np.median(sizes))
+
+
+def _block_means(values: Floats, most_blocks: int) -> Floats:
+    blocks = min(most_blocks, len(values) // FEWEST_BLOCK_ROWS)
+    return values[: len(values) // blocks * blocks].reshape(blocks, -1).mean(axis=1)
+
+
+def _split(values: Floats, part_of_value: Ints) -> list[Floats]:
+    return np.split(values, np.flatnonzero(np.diff(part_of_value)) + 1)
+
+
+def _without_glitches(values: Floats) -> Floats:
+    low = np.quantile(values, GLITCH_SHARE, method="higher")
+    high = np.quantile(values, 1 - GLITCH_SHARE, method="lower")
+    return np.clip(values, low, high)
+
+
+def _moving_average(values: Floats, memory: float) -> Floats:
+    """The exponential moving average that a gauge takes, from 0."""
+    return lfilter([1 / memory], [1, 1 / memory - 1], values)
+
+
+def _spread_of_average(values: Floats, memory: int) -> float:
+    """The standard deviation of that average, if the values were independent."""
+    return float(values.std() / np.sqrt(2 * memory - 1))
+
+
+def _root_mean_square(values: Floats) -> float:
+    return float(np.sqrt(np.mean(values**2)))

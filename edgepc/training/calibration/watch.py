@@ -1,0 +1,83 @@
+"""Measuring all that `--watch` needs, on held-out rows as the device would see them."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import softmax
+
+from edgepc.training.calibration import bands
+from edgepc.training.calibration.answers import Answers
+from edgepc.training.calibration.holds import calibrate_holds
+from edgepc.training.calibration.sure import sure_confidences
+from edgepc.training.fitting import LONGEST_PAUSE, Fit, TrainingSet, Trial
+from edgepc_device.model.model import Model
+from edgepc_device.model.notes.novelty import NoveltyCalibration
+from edgepc_device.model.notes.watch import SMALLEST_TOLERANCE, WatchCalibration
+from edgepc_device.stream.alarm import class_keys, memory_for
+
+FEWEST_CLASS_ROWS = 20  # A class that was guessed less often takes the usual surprise of all classes.
+
+
+def calibrate_watch(
+    data: TrainingSet, fit: Fit, model: Model, novelty: NoveltyCalibration
+) -> WatchCalibration:
+    """What the rows cannot tell is left as it would be for a bundle that has no such calibration."""
+    trials = [trial for trial in fit.trials if len(trial.held_out)]
+    answers = Answers.of(data, trials or [Trial(fit.circuit, np.arange(len(data.rows)))])
+    holds, answers = calibrate_holds(data, model, answers)
+    calibration = replace(WatchCalibration.assumed(novelty, is_density=not model.classes), holds=holds)
+
+    if trials and model.classes:
+        confidences = softmax(answers.log_joint / model.temperature, axis=1).max(axis=1)
+        run_of_row = data.run_of_row if data.groups is None else data.groups
+        sure = sure_confidences(confidences, ~answers.correct, run_of_row[answers.indices])
+        calibration = replace(calibration, confidences=sure)
+    if data.times is not None:
+        calibration = replace(
+            calibration,
+            bands=bands.feature_bands(data, memory_for(getattr(data, "windows", None))),
+            pause=data.window + LONGEST_PAUSE * data.step,
+        )
+    if trials and (data.times is not None or _has_runs(data)):
+        calibration = _with_surprise_in_time(calibration, data, answers, model, novelty)
+    return calibration
+
+
+def _has_runs(data: TrainingSet) -> bool:
+    """Whether the rows of each group lie together, and so are probably in their order."""
+    return data.groups is not None and len(data.rows) >= memory_for(getattr(data, "windows", None)) * len(data.runs())
+
+
+def _with_surprise_in_time(
+    calibration: WatchCalibration,
+    data: TrainingSet,
+    answers: Answers,
+    model: Model,
+    novelty: NoveltyCalibration,
+) -> WatchCalibration:
+    """Set the gauge of the surprise by how the held-out rows would have moved it."""
+    guesses = answers.guesses
+    names = [feature.name for feature in data.schema.features]
+    wandering = [names.index(name) for name, band in calibration.bands.items() if band.wanders]
+    if wandering:
+        answers = answers.without(wandering, np.ones(len(guesses), bool))
+    surprises = novelty.surprise(answers.rows, answers.log_probs)
+    judged = ~np.isnan(surprises)
+    if judged.sum() < bands.FEWEST_ROWS:
+        return calibration
+    surprises = surprises[judged]
+    guesses = guesses[judged]
+
+    keys = class_keys(model.classes.words)
+    baselines = np.full(len(keys), np.median(surprises))
+    for guess in np.flatnonzero(np.bincount(guesses) >= FEWEST_CLASS_ROWS):
+        baselines[guess] = np.median(surprises[guesses == guess])
+    tolerance_of = bands.classifier_tolerance if model.classes else bands.density_tolerance
+    tolerance = tolerance_of(surprises - baselines[guesses], memory_for(getattr(data, "windows", None)))
+    return replace(
+        calibration,
+        baselines=dict(zip(keys, baselines.round(4).tolist(), strict=True)),
+        tolerance=max(tolerance, SMALLEST_TOLERANCE),
+    )

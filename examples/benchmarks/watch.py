@@ -1,0 +1,146 @@
+"""A classifier under --watch on BorealTC, in folds by run: stuck signals, sure answers, unknown ground."""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import StratifiedGroupKFold
+
+from edgepc import pipeline
+from edgepc.data.logs import WindowTable
+from edgepc.training.settings import Settings
+from edgepc_device import Runtime, Stream
+from edgepc_device.model.circuit import Floats, Ints
+from edgepc_device.model.notes.windows import Signal
+from edgepc_export import write_bundle
+from examples.benchmarks.raw_signals import borealtc_windows
+from examples.tables import markdown
+
+FOLDS = 5
+RATES = (0.02, 0.05, 0.1)
+FIELDS = ["label", "alarm", "sure", "stuck"]
+
+
+@dataclass
+class Trial:
+    table: WindowTable
+    folder: Path
+    folds: list[tuple[Ints, Ints]]
+
+    @property
+    def labels(self) -> np.ndarray:
+        return np.asarray(self.table.y)
+
+    @property
+    def times(self) -> Floats:
+        return self.table.X.index.get_level_values(-1).to_numpy(float)
+
+    def train(self, left_out: str | None = None) -> list[Path]:
+        """A bundle for each fold."""
+        bundles = []
+        for number, (rows, _) in enumerate(self.folds):
+            kept = rows[self.labels[rows] != left_out]
+            trained = pipeline.train(
+                self.table.X.iloc[kept],
+                self.labels[kept],
+                Settings(random_state=0),
+                groups=self.table.groups[kept],
+                times=self.times[kept],
+                windows=self.table.spec,
+            )
+            bundles.append(self.folder / f"{left_out}-{number}")
+            write_bundle(trained.model, bundles[-1])
+        return bundles
+
+    def watch(self, bundles: list[Path], rows: Floats, **settings: Any) -> pd.DataFrame:
+        """The answer to every window. Each run starts a new stream, which knows of no stuck signal yet."""
+        answers = {}
+        times = self.times
+        for bundle, (_, tested) in zip(bundles, self.folds, strict=True):
+            for run in np.unique(self.table.groups[tested]):
+                with Stream.load(bundle, watch=True, **settings) as stream:
+                    for index in np.flatnonzero(self.table.groups == run):
+                        prediction = stream.row(rows[index], t=times[index])
+                        answers[index] = [getattr(prediction, field) for field in FIELDS]
+        return pd.DataFrame.from_dict(answers, orient="index", columns=FIELDS).sort_index()
+
+    def plain_accuracy(self, bundles: list[Path], rows: Floats) -> float:
+        correct = 0
+        for bundle, (_, tested) in zip(bundles, self.folds, strict=True):
+            correct += (Runtime.load(bundle).predict(rows[tested]) == self.labels[tested]).sum()
+        return 100 * correct / len(rows)
+
+
+def with_stuck(table: WindowTable, signal: Signal, levels: Any) -> Floats:
+    """The windows if a signal were stuck. Its spread and its bands are then at their floor."""
+    level, *others = signal.features
+    return table.X.assign(**{level: levels}, **dict.fromkeys(others, np.log(signal.floor))).to_numpy()
+
+
+def stuck_signal(trial: Trial, bundles: list[Path], signal: Signal) -> dict[str, object]:
+    table = trial.table
+    missing = table.X.assign(**dict.fromkeys(signal.features, np.nan)).to_numpy()
+    result: dict[str, object] = {"signal": signal.name, "missing": trial.plain_accuracy(bundles, missing)}
+    levels = table.X[signal.features[0]]
+    values = {"0": 0.0, "its first value": levels.groupby(table.groups).transform("first"), "its top": levels.max()}
+    for name, value in values.items():
+        rows = with_stuck(table, signal, value)
+        watched = 100 * np.mean(trial.watch(bundles, rows)["label"] == trial.labels)
+        result[f"stuck at {name}"] = f"{trial.plain_accuracy(bundles, rows):.1f} → {watched:.1f}"
+    return result
+
+
+def healthy(trial: Trial, bundles: list[Path], rate: float, smooth: bool) -> dict[str, object]:
+    answers = trial.watch(bundles, trial.table.X.to_numpy(), sure_errors=rate, smooth=smooth)
+    wrong = answers["label"] != trial.labels
+    return {
+        "stated errors": f"{rate:.0%}",
+        "smoothed": "yes" if smooth else "no",
+        "sure": f"{answers['sure'].mean():.1%}",
+        "errors of the sure": f"{wrong[answers['sure']].mean():.1%}",
+        "errors of all": f"{wrong.mean():.1%}",
+        "under an alarm": f"{answers['alarm'].mean():.1%}",
+        "called stuck": f"{answers['stuck'].map(bool).mean():.1%}",
+    }
+
+
+def unknown_ground(trial: Trial, terrain: str) -> dict[str, object]:
+    answers = trial.watch(trial.train(left_out=terrain), trial.table.X.to_numpy())
+    is_new = trial.labels == terrain
+    runs = answers["alarm"].groupby(trial.table.groups).any()
+    new_runs = np.unique(trial.table.groups[is_new])
+    return {
+        "left out": terrain,
+        "its runs with an alarm": f"{runs[new_runs].sum()} of {len(new_runs)}",
+        "its windows under one": f"{answers['alarm'][is_new].mean():.0%}",
+        "its windows that are sure": f"{answers['sure'][is_new].mean():.0%}",
+        "other windows under one": f"{answers['alarm'][~is_new].mean():.1%}",
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, required=True)
+    parser.add_argument("--seed", type=int, default=0, help="how the runs are dealt into folds")
+    arguments = parser.parse_args()
+    logging.disable(logging.WARNING)
+    table = borealtc_windows(arguments.data)
+    splitter = StratifiedGroupKFold(FOLDS, shuffle=True, random_state=arguments.seed)
+    with tempfile.TemporaryDirectory() as folder:
+        trial = Trial(table, Path(folder), list(splitter.split(table.X, table.y, table.groups)))
+        bundles = trial.train()
+        print(f"Accuracy without --watch: {trial.plain_accuracy(bundles, table.X.to_numpy()):.1f}%\n")
+        print(markdown([healthy(trial, bundles, rate, smooth) for smooth in (False, True) for rate in RATES]))
+        print(markdown([stuck_signal(trial, bundles, signal) for signal in table.spec.signals]))
+        print(markdown([unknown_ground(trial, terrain) for terrain in np.unique(trial.labels)]))
+
+
+if __name__ == "__main__":
+    main()
