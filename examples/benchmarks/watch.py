@@ -89,7 +89,11 @@ def stuck_signal(trial: Trial, bundles: list[Path], signal: Signal) -> dict[str,
     missing = table.X.assign(**dict.fromkeys(signal.features, np.nan)).to_numpy()
     result: dict[str, object] = {"signal": signal.name, "missing": trial.plain_accuracy(bundles, missing)}
     levels = table.X[signal.features[0]]
-    values = {"0": 0.0, "its first value": levels.groupby(table.groups).transform("first"), "its top": levels.max()}
+    values = {
+        "0": 0.0,
+        "its first value": levels.groupby(table.groups).transform("first"),
+        "its top": levels.max(),
+    }
     for name, value in values.items():
         rows = with_stuck(table, signal, value)
         watched = 100 * np.mean(trial.watch(bundles, rows)["label"] == trial.labels)

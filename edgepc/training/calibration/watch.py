@@ -47,7 +47,9 @@ def calibrate_watch(
 
 def _has_runs(data: TrainingSet) -> bool:
     """Whether the rows of each group lie together, and so are probably in their order."""
-    return data.groups is not None and len(data.rows) >= memory_for(getattr(data, "windows", None)) * len(data.runs())
+    return data.groups is not None and len(data.rows) >= memory_for(getattr(data, "windows", None)) * len(
+        data.runs()
+    )
 
 
 def _with_surprise_in_time(
