@@ -21,7 +21,7 @@ WEIGHTS = (0.4, 0.55, 0.7, 0.85, 1.0)
 
 
 def fit_smoothing(data: TrainingSet, held_out: Ints, proba: Floats) -> Smoothing | None:
-    """The smoothing with the best held-out answers. None unless the rows are a sequence with classes.
+    """The smoothing with the most right held-out answers. None unless the rows are a sequence with classes.
 
     `proba` holds the calibrated probabilities of the `held_out` rows.
     """
@@ -29,11 +29,15 @@ def fit_smoothing(data: TrainingSet, held_out: Ints, proba: Floats) -> Smoothing
         return None
     fresh_share = min(data.step / data.window, 1.0) if data.window and data.step else 1.0
     order = _simulated_day(data, held_out, round(LONGEST_STAY / fresh_share))
-    candidates = [Smoothing(1.0, 1.0)]
+    usual = Smoothing.usual(fresh_share)
+    candidates = [usual, Smoothing(1.0, 1.0)]
     for change, weight in itertools.product(CHANGES, WEIGHTS):
         candidates.append(Smoothing(change * fresh_share, weight * fresh_share))
-    losses = _brier_scores(proba[order], data.labels[held_out][order], candidates)
-    return candidates[int(losses.argmin())]
+    right = _answers(proba[order], candidates) == data.labels[held_out][order, None]
+    # Among so many candidates one always wins by luck, so each must beat the usual by more than chance.
+    gains = right.astype(int) - right[:, :1]
+    chance = np.sqrt((gains**2).sum(axis=0) / fresh_share)
+    return candidates[int((gains.sum(axis=0) - chance).argmax())]
 
 
 def _simulated_day(data: TrainingSet, held_out: Ints, longest: int) -> Ints:
@@ -48,15 +52,15 @@ def _simulated_day(data: TrainingSet, held_out: Ints, longest: int) -> Ints:
     return np.concatenate([stays[index] for index in shuffled])[:MOST_ROWS]
 
 
-def _brier_scores(proba: Floats, labels: Ints, candidates: list[Smoothing]) -> Floats:
-    """The squared error of each candidate's probabilities. This is `ClassFilter`, for all of them at once."""
+def _answers(proba: Floats, candidates: list[Smoothing]) -> Ints:
+    """(rows, candidates): the likeliest class after filtering. This is `ClassFilter`, for all at once."""
     classes = proba.shape[1]
     change = np.array([[candidate.change] for candidate in candidates])
     weight = np.array([[candidate.weight] for candidate in candidates])
     belief = np.full((len(candidates), classes), 1 / classes)
-    scores = np.zeros(len(candidates))
-    for own, label in zip(proba, labels, strict=True):
+    answers = []
+    for own in proba:
         belief = ((1 - change) * belief + change / classes) * own**weight
         belief /= belief.sum(axis=1, keepdims=True)
-        scores += (belief**2).sum(axis=1) - 2 * belief[:, label]
-    return scores
+        answers.append(belief.argmax(axis=1))
+    return np.array(answers)

@@ -18,20 +18,26 @@ import edgepc_device
 from support import ROOT
 from support.sensors import sensor_table
 
+DEVICE = ROOT / "device" / "edgepc_device"
 HEAVY = ["torch", "sklearn", "scipy", "pandas", "onnx", "matplotlib"]
 # Without the checkout on the path, and with the same kernel cache.
 OUTSIDE = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 
 
-def imports(package):
+def modules(path):
+    """The full names of all that a folder, or the file of that name, imports."""
     found = set()
-    for file in (ROOT / package).rglob("*.py"):
+    for file in path.rglob("*.py") if path.is_dir() else [path.with_suffix(".py")]:
         for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.Import):
-                found |= {alias.name.partition(".")[0] for alias in node.names}
+                found |= {alias.name for alias in node.names}
             elif isinstance(node, ast.ImportFrom):
-                found.add(node.module.partition(".")[0])
-    return found - sys.stdlib_module_names
+                found |= {f"{node.module}.{alias.name}" for alias in node.names}
+    return found
+
+
+def imports(package):
+    return {name.partition(".")[0] for name in modules(ROOT / package)} - sys.stdlib_module_names
 
 
 def run(*command, **options):
@@ -51,6 +57,25 @@ def test_imports_run_one_way():
         *extras,
     }
     assert imports("export/edgepc_export") == {"edgepc_export", "edgepc_device", "numpy", "onnx"}
+
+
+# Each layer of the device package may import those after it, and none before it.
+LAYERS = ["agent", "stream", "runtime", "storage", "learning", "inference", "frontends", "model"]
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_layer_of_the_device_imports_only_those_below_it(layer):
+    used = {name.split(".")[1] for name in modules(DEVICE / layer) if name.startswith("edgepc_device.")}
+    assert used and used - {"__version__"} <= set(LAYERS[LAYERS.index(layer) :])
+
+
+def test_every_device_module_is_in_a_layer():
+    names = {path.relative_to(DEVICE).parts[0].removesuffix(".py") for path in DEVICE.rglob("*.py")}
+    assert names == {"__init__", *LAYERS}
+
+
+def test_the_model_is_plain_data():
+    assert imports("device/edgepc_device/model") == {"edgepc_device", "numpy"}
 
 
 def test_the_public_names():

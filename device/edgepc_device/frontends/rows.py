@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -32,7 +32,8 @@ class RowReader:
         """The row as a (1, features) matrix of its own."""
         if isinstance(x, list | tuple | np.ndarray):
             row = self._read_in_order(x)
-        elif isinstance(x, dict | Mapping):
+        elif hasattr(x, "items"):  # a mapping, or a pandas series
+            x = x if type(x) is dict else dict(x.items())
             if self._ignored and list(x) != list(self._schema.names.words):
                 x = {name: value for name, value in x.items() if _folded(name) not in self._ignored}
             row = self._schema.encode_named(x)
@@ -56,7 +57,7 @@ class RowReader:
         doubtful = [index for index, known in self._unreported.items() if row.item(index) not in known]
         if not doubtful:
             return
-        if isinstance(x, Mapping):
+        if isinstance(x, dict):
             given = {self._schema.names.find(name): value for name, value in x.items()}
         else:
             given = dict(enumerate(x))

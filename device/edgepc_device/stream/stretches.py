@@ -97,9 +97,10 @@ def _filled(values: Floats) -> Floats:
 def _slow_directions(values: Floats, follows: NDArray[np.bool_], lag: int) -> Floats:
     """The rows along the directions that differ most over the history, and least between neighbours."""
     steps = (values[lag:] - values[:-lag])[follows[lag:]] / math.sqrt(2)
+    steps = steps[steps.any(axis=1)]  # Rows that repeat exactly, or are blank, say nothing about the noise.
     features = values.shape[1]
     if not len(steps):
-        return np.zeros((len(values), 1))
+        return values[:, :1]
     sizes = np.sqrt((steps**2 / ((steps**2).mean(axis=0) + LEAST_NOISE)).sum(axis=1))
     largest = max(float(np.quantile(sizes, NOISE_QUANTILE)), LEAST_NOISE)
     steps *= (largest / np.maximum(sizes, largest))[:, None]

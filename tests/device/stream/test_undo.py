@@ -1,0 +1,109 @@
+"""Undoing and correcting. The reference is a stream that never heard the mistake. All data is simulated."""
+
+import numpy as np
+import pytest
+
+from edgepc_device import Stream
+from support.agent import session_for, talk
+from support.days import day, drive, probabilities
+
+VALUES, LABELS = day(6, shift=3.0)
+PROBES = day(3, 4, shift=3.0, seed=5)[0]
+
+
+def driven(bundle, **options):
+    stream = Stream.load(bundle, **options)
+    drive(stream, VALUES)
+    return stream
+
+
+def teach(stream, stay, label=None, **options):
+    first = 20 * stay
+    return stream.label(label or LABELS[first], start=first, end=first + 19, **options)
+
+
+def assert_same(stream, reference):
+    assert stream.classes == reference.classes
+    assert stream.status()["classes"] == reference.status()["classes"]
+    np.testing.assert_allclose(probabilities(stream, PROBES), probabilities(reference, PROBES), atol=1e-5)
+
+
+@pytest.mark.parametrize("options", [{}, {"half_life": 10}, {"rule": "centroid"}, {"rule": "grow"}], ids=str)
+def test_undo_takes_back_one_teaching_after_the_other(bundle, options):
+    stream = driven(bundle, history=120, **options)
+    reference = driven(bundle, **options)
+    for each in (stream, reference):
+        teach(each, 0)
+        teach(each, 1)
+    teach(stream, 2, "moss")
+    teach(stream, 3, "gravel")
+    undone = [stream.undo(), stream.undo()]
+    assert [(u.label, u.rows, u.start, u.end) for u in undone] == [
+        ("gravel", 20, 60, 79),
+        ("moss", 20, 40, 59),
+    ]
+    assert_same(stream, reference)
+    assert teach(stream, 2).learned == teach(reference, 2).learned == 20
+    assert_same(stream, reference)
+    assert [bool(stream.undo()) for _ in range(4)] == [True, True, True, False]
+    assert_same(stream, Stream.load(bundle, **options))
+
+
+def test_a_correction_equals_never_having_made_the_mistake(bundle):
+    stream, corrected, mistaken = (driven(bundle, history=120) for _ in range(3))
+    for each in (stream, mistaken):
+        teach(each, 0, "grsas")
+        teach(each, 1)
+    teach(corrected, 1)
+    teach(corrected, 0)
+    assert teach(stream, 0).learned == 0 and teach(stream, 0, correct=True).learned == 20
+    assert_same(stream, corrected)
+    assert stream.undo().label == "grass"
+    assert_same(stream, mistaken)
+
+
+def test_a_refused_correction_changes_nothing(bundle):
+    stream, reference = driven(bundle), driven(bundle)
+    for each in (stream, reference):
+        teach(each, 0)
+    with pytest.raises(ValueError, match="neither text nor a whole number"):
+        teach(stream, 0, 0.5, correct=True)
+    assert_same(stream, reference)
+    assert stream.undo().rows == 20
+
+
+def test_undo_reaches_as_far_as_the_history_and_no_further_than_a_reset(bundle):
+    stream = Stream.load(bundle, history=16)
+    for row, label in zip(VALUES, LABELS, strict=True):
+        stream.row(row, label=label)
+    undone = sum(stream.undo() is not None for _ in VALUES)
+    assert 16 <= undone <= 20 and stream.status()["updates"] == len(VALUES) - undone
+    stream.row(VALUES[0], label="grass")
+    stream.reset("gravel")
+    assert stream.undo() is None
+
+
+def test_an_undo_is_saved(bundle, tmp_path):
+    with driven(bundle, state=tmp_path) as stream:
+        teach(stream, 0)
+        teach(stream, 1, "moss")
+        stream.save()
+        stream.undo()
+    assert Stream.load(bundle, tmp_path).status()["classes"] == {"grass": 20, "gravel": 0, "paving": 0}
+
+
+def test_the_messages(bundle):
+    row = {"id": 7, "t": 3, "x": VALUES[0].tolist(), "label": "moss"}
+    right = {"id": 7, "label": "grass"}
+    undo = {"op": "undo"}
+    first, refused, corrected, *undone = talk(
+        session_for(bundle), row, right, right | {"correct": True}, undo, undo, undo
+    )
+    assert first["new_class"] == "moss" and "similar" not in first
+    assert '"correct"' in refused["error"] and corrected == {"learned": 1}
+    span = {"rows": 1, "from": 3, "to": 3}
+    assert undone == [
+        undo | {"updates": 1, "undone": {"label": "grass"} | span},
+        undo | {"updates": 0, "undone": {"label": "moss"} | span},
+        undo | {"updates": 0, "undone": None},
+    ]
