@@ -2,25 +2,34 @@
 
 from __future__ import annotations
 
+import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
-from sklearn.utils.validation import column_or_1d
 
+from edgepc.training import constants
 from edgepc.training.calibration import calibrated
+from edgepc.training.codes import with_codes
+from edgepc.training.columns import column, finite_column, weight_column
 from edgepc.training.features import describe, encode_labels
-from edgepc.training.fitting import Fit, HeldOut, TrainingSet
-from edgepc.training.settings import Settings
+from edgepc.training.fitting import Fit, HeldOut, TrainingSet, Trial
+from edgepc.training.notices import giveaway_notice, precision_notice
+from edgepc.training.settings import Settings, settled
 from edgepc.training.smoothing import fit_smoothing
 from edgepc.training.splits import Unit, smallest_unit
 from edgepc_device.learning.kernels.reanchor import reanchored
 from edgepc_device.model.circuit import Floats
 from edgepc_device.model.model import Model
+from edgepc_device.model.notes.windows import WindowSpec
 from edgepc_device.model.vocabulary import Vocabulary
+
+MOST_COPIES = 100_000  # Whole weights that add up to more are applied as other weights are.
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +37,9 @@ class Trained:
     """A model, the rows that it learned, and how it answers rows that it has not seen."""
 
     model: Model
-    data: TrainingSet
+    data: TrainingSet  # the rows of the table, unless weights dropped or repeated some
     held_out: HeldOut
+    trials: list[Trial]  # the circuits that gave those answers
 
     @property
     def held_out_proba(self) -> Floats:
@@ -51,6 +61,8 @@ def train(
     times: Any = None,
     weights: Any = None,
     window: float = 0.0,
+    windows: WindowSpec | None = None,
+    class_order: Sequence[object] = (),
 ) -> Trained:
     """Train a model.
 
@@ -68,56 +80,79 @@ def train(
         Each row's time in seconds, if the rows are a sequence. Where the groups are too few, validation
         then holds out runs, or else blocks of time.
     weights : array of shape (rows,), optional
-        How many rows each one counts as.
-    window : float, default 0
-        The seconds of signal behind each row. Validation keeps overlapping rows apart.
+        How much each row counts within its class.
+    windows : WindowSpec, optional
+        How the rows were made from raw signals. Validation keeps overlapping windows apart.
+    class_order : sequence, optional
+        Labels that come first among the classes, in this order. The others follow, sorted.
 
     Returns
     -------
     Trained
     """
-    settings._check_settings()
+    settings = settled(settings)
     schema, rows = describe(X, settings.leaves)
-    if y is None:
-        classes = Vocabulary(())
-        labels = np.zeros(len(rows), int)
-    else:
-        classes, labels = encode_labels(_column("y", y, len(rows)))
     if groups is not None:
-        groups, _ = pd.factorize(_column("groups", groups, len(rows)), use_na_sentinel=False)
+        groups, _ = pd.factorize(column("groups", groups, len(rows)), use_na_sentinel=False)
     if times is not None:
-        times = _finite_column("times", times, len(rows))
+        times = finite_column("times", times, len(rows))
+    classes = Vocabulary(())
+    labels = np.zeros(len(rows), int)
+    if y is not None:
+        classes, labels = encode_labels(column("y", y, len(rows)), class_order)
+    data = TrainingSet(
+        schema, rows, labels, groups, times, None, windows.seconds if windows else window, windows
+    )
     if weights is not None:
-        weights = _finite_column("sample_weight", weights, len(rows))
-    data = TrainingSet(schema, rows, labels, groups, times, weights, window)
+        data, classes = _weighted(data, classes, weight_column(weights, len(rows)))
 
-    fit = _fit_structure(data, settings)
-    model = calibrated(data, classes, fit)
-    smoothing = fit_smoothing(data, fit.held_out.rows, fit.held_out.proba(model.temperature))
-    model = replace(model, notes=replace(model.notes, smoothing=smoothing))
-    model.validate()
+    data, fit = _fit(data, settings)
+    model = _model(data, classes, fit)
     if settings.reanchor:
         model = reanchored(model, data.rows, data.labels)
-    return Trained(model, data, fit.held_out)
+    for notice in (giveaway_notice(data), precision_notice(model)):
+        if notice:
+            _log.warning(notice)
+    return Trained(model, data, fit.held_out, fit.trials)
 
 
-def _column(name: str, values: Any, rows: int) -> NDArray[Any]:
-    column = column_or_1d(values)
-    if len(column) != rows:
-        raise ValueError(f"X has {rows} rows, but {name} has {len(column)}")
-    return column
+def _weighted(data: TrainingSet, classes: Vocabulary, weights: Floats) -> tuple[TrainingSet, Vocabulary]:
+    """The rows that have any weight, and their classes. A weight of 3 is the same as three copies."""
+    if not weights.any():
+        raise ValueError("there is nothing to train on: sample_weight is zero in every row")
+    are_copies = (weights == np.rint(weights)).all() and weights.sum() <= MOST_COPIES
+    chosen = np.arange(len(weights)).repeat(weights.astype(int)) if are_copies else np.flatnonzero(weights)
+    present, labels = np.unique(data.labels[chosen], return_inverse=True)
+    data = replace(data.subset(chosen), labels=labels)
+    if classes:
+        classes = Vocabulary(classes.words[index] for index in present)
+    if are_copies:
+        return data, classes
+    class_means = np.bincount(labels, weights[chosen]) / np.bincount(labels)
+    return replace(data, weights=weights[chosen] / class_means[labels]), classes
 
 
-def _finite_column(name: str, values: Any, rows: int) -> Floats:
-    column = _column(name, values, rows).astype(np.float64)
-    unusable = ~np.isfinite(column)
-    if unusable.any():
-        raise ValueError(f"{name} is missing or infinite in row {unusable.argmax()}: drop such rows")
-    return column
-
-
-def _fit_structure(data: TrainingSet, settings: Settings) -> Fit:
-    name = "mixture" if settings.structure == "auto" else settings.structure
+def _fit(data: TrainingSet, settings: Settings) -> tuple[TrainingSet, Fit]:
+    """The data as the model reads it, and the structure's fit."""
     # Imported here, so that only Einsum networks wait for torch.
-    structure = import_module(f"edgepc.structures.{name}.fit")
-    return structure.fit(data, settings)
+    structure = import_module(f"edgepc.structures.{settings.structure}.fit")
+    # Version 1 set nothing aside. A run that it began must end on the same rows.
+    if settings.structure == "rat" and structure.was_begun(data, settings):
+        return data, structure.fit(data, settings)
+    if data.windows is None:  # A window's features hold no codes, though its raw signals may.
+        data = with_codes(data)
+    constant = constants.constant_columns(data)
+    if not constant.any():
+        return data, structure.fit(data, settings)
+    fit = structure.fit(constants.only(data, ~constant), settings)
+    return data, constants.with_constants(fit, data, constant)
+
+
+def _model(data: TrainingSet, classes: Vocabulary, fit: Fit) -> Model:
+    """The fit, with all that its held-out rows say about how far to trust it."""
+    model = calibrated(data, classes, fit)
+    smoothing = fit_smoothing(data, fit.held_out.rows, fit.held_out.proba(model.temperature))
+    notes = replace(model.notes, smoothing=smoothing, windows=data.windows)
+    model = replace(model, notes=notes)
+    model.validate()
+    return model

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Iterable
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,6 +18,8 @@ from edgepc_device.model.schema import Feature, NotANumberError, Schema, as_matr
 from edgepc_device.model.validation import MAX_VALUES
 from edgepc_device.model.vocabulary import Vocabulary, Word, as_word, is_missing, spelling
 
+FLAG = (0, 1)  # the categories of a flag
+
 
 def distinct_words(values: Iterable[object]) -> tuple[Word, ...]:
     """The labels or categories among some values, sorted, each in the type in which it came first."""
@@ -26,53 +30,85 @@ def distinct_words(values: Iterable[object]) -> tuple[Word, ...]:
     return tuple(sorted(words.values(), key=lambda word: (isinstance(word, str), word)))
 
 
-def encode_labels(y: NDArray[Any]) -> tuple[Vocabulary, Ints]:
-    """The classes, and each row's index among them."""
-    codes, distinct = pd.factorize(y)
+def encode_labels(y: NDArray[Any], order: Sequence[object] = ()) -> tuple[Vocabulary, Ints]:
+    """The classes, and each row's index among them. Those in `order` come first, and the others sorted."""
+    try:
+        codes, distinct = pd.factorize(y)
+    except TypeError as error:
+        raise ValueError(f"Unknown label type ({error}). Labels are text or whole numbers.") from None
     if any(isinstance(label, float | np.floating) and label > np.floor(label) for label in distinct):
         raise ValueError("Unknown label type: continuous. Labels are text or whole numbers.")
     blank = [code for code, label in enumerate(distinct) if not str(label).strip()]
-    if (unlabelled := np.isin(codes, [-1, *blank])).any():
+    unlabelled = (codes < 0) | np.isin(codes, blank)
+    if unlabelled.any():
         raise ValueError(f"y has no label (it is NaN or empty) in row {unlabelled.argmax()}: drop such rows")
     if len(distinct) > MAX_CLASSES:
         raise ValueError(
             f"y has {len(distinct)} different labels, and a model may have {MAX_CLASSES} classes"
         )
-    classes = Vocabulary(distinct_words(distinct))
-    return classes, np.array([classes.find(label) for label in distinct], int)[codes]
+    places = {spelling(label): place for place, label in enumerate(order)}
+    words = sorted(distinct_words(distinct), key=lambda word: places.get(spelling(word), len(places)))
+    classes = Vocabulary(words)
+    class_of_code = np.array([classes.find(label) for label in distinct], int)
+    return classes, class_of_code[codes]
+
+
+class _Column(NamedTuple):
+    name: str
+    cells: NDArray[Any]
+    declared: list[object]  # the categories of a pandas categorical
 
 
 def describe(X: Any, leaves: str) -> tuple[Schema, NDArray[Any]]:
     """The schema of a training table, and its encoded rows. A matrix of numbers is not copied."""
-    frame = hasattr(X, "columns")
-    if frame:
-        names = [str(name).strip() for name in X.columns]
-        if len(set(names)) < len(names):
-            twice = next(name for name in names if names.count(name) > 1)
-            raise ValueError(f"more than one column is called {twice!r}")
-        columns = [np.asarray(X[name]) for name in X.columns]
-        declared = [list(getattr(X[name].dtype, "categories", ())) for name in X.columns]
+    is_frame = hasattr(X, "columns")
+    if is_frame:
+        columns = _frame_columns(X)
     else:
         X = as_matrix(X)
-        names, columns, declared = [f"x{i}" for i in range(X.shape[1])], list(X.T), [[]] * X.shape[1]
-    if not columns or not len(columns[0]):
+        columns = [_Column(f"x{index}", cells, []) for index, cells in enumerate(X.T)]
+    if not columns or not len(columns[0].cells):
         raise ValueError("there is nothing to train on: X has no rows or no features")
-    features = [_feature(*column, leaves) for column in zip(names, columns, declared, strict=True)]
-    if leaves == "auto" and any(feature.categories == (0, 1) for feature in features):
-        # Where every other number is a flag, so is a column that happens to be all 0 or all 1.
-        real = [index for index, feature in enumerate(features) if feature.family == Family.REAL]
-        if all(np.isin(pd.Series(columns[index]).dropna(), (0, 1)).all() for index in real):
-            features = [
-                Feature(f.name, Family.CATEGORY, 0, (0, 1)) if f.family == Family.REAL else f
-                for f in features
-            ]
-    # Counts share one range, as pixels do: most of them never reach it in a given sample.
-    trials = max((feature.trials for feature in features), default=0)
-    features = [Feature(f.name, f.family, trials) if f.family == Family.COUNT else f for f in features]
-    schema = Schema(features, named=frame)
-    rows = X if not frame and X.dtype.kind in "fiu" and schema.takes_indices else schema.encode(X)
+    features = [_feature(*column, leaves) for column in columns]
+    if leaves == "auto":
+        features = _with_constant_flags(features, columns)
+    schema = Schema(_with_one_range(features), named=is_frame)
+    is_encoded = not is_frame and X.dtype.kind in "fiu" and schema.takes_indices
+    rows = X if is_encoded else schema.encode(X)
     schema.check(rows)
     return schema, rows
+
+
+def _frame_columns(frame: Any) -> list[_Column]:
+    names = [str(name).strip() for name in frame.columns]
+    for name, count in Counter(names).items():
+        if count > 1:
+            raise ValueError(f"more than one column is called {name!r}")
+    columns = []
+    for name, key in zip(names, frame.columns, strict=True):
+        series = frame[key]
+        columns.append(_Column(name, np.asarray(series), list(getattr(series.dtype, "categories", ()))))
+    return columns
+
+
+def _with_constant_flags(features: list[Feature], columns: list[_Column]) -> list[Feature]:
+    """Where every other number is a flag, so is a column that happens to be all 0 or all 1."""
+    if not any(feature.categories == FLAG for feature in features):
+        return features
+    for feature, column in zip(features, columns, strict=True):
+        if feature.family == Family.REAL and not np.isin(pd.Series(column.cells).dropna(), FLAG).all():
+            return features
+    return [_flag(feature.name) if feature.family == Family.REAL else feature for feature in features]
+
+
+def _with_one_range(features: list[Feature]) -> list[Feature]:
+    """Counts share one range, as pixels do: most of them never reach it in a given sample."""
+    trials = max(feature.trials for feature in features)
+    return [replace(feature, trials=trials) if feature.trials else feature for feature in features]
+
+
+def _flag(name: str) -> Feature:
+    return Feature(name, Family.CATEGORY, categories=FLAG)
 
 
 def _feature(name: str, column: NDArray[Any], declared: list[object], leaves: str) -> Feature:
@@ -89,15 +125,15 @@ def _feature(name: str, column: NDArray[Any], declared: list[object], leaves: st
         return Feature(name, Family.COUNT, trials=1)
     seen = column[np.isfinite(column)]
     if leaves == "binomial":
-        return Feature(
-            name, Family.COUNT, trials=int(np.clip(np.ceil(float(seen.max(initial=0))), 1, MAX_VALUES - 1))
-        )
+        largest = np.ceil(float(seen.max(initial=0)))
+        return Feature(name, Family.COUNT, trials=int(np.clip(largest, 1, MAX_VALUES - 1)))
     if leaves == "categorical":
         return _category(name, np.unique(seen).tolist() or [0])
-    flag = column.dtype.kind == "b" or (
-        leaves == "auto" and 0 < (seen == 1).sum() == (seen != 0).sum() < len(seen)
-    )
-    return Feature(name, Family.CATEGORY, categories=(0, 1)) if flag else Feature(name)
+    ones = (seen == 1).sum()
+    zeros = (seen == 0).sum()
+    holds_just_both = ones > 0 and zeros > 0 and ones + zeros == len(seen)
+    is_flag = column.dtype.kind == "b" or (leaves == "auto" and holds_just_both)
+    return _flag(name) if is_flag else Feature(name)
 
 
 def _is_text(name: str, cells: pd.Series) -> bool:
@@ -128,5 +164,6 @@ def _category(name: str, values: list[object]) -> Feature:
             f"feature {name!r} has {len(words)} different values, and a category may have {MAX_VALUES}. "
             "If it is an id or a time, leave it out."
         )
-    flag = all(isinstance(word, bool) for word in words)
-    return Feature(name, Family.CATEGORY, categories=(0, 1) if flag else Vocabulary(words).words)
+    if all(isinstance(word, bool) for word in words):
+        return _flag(name)
+    return Feature(name, Family.CATEGORY, categories=Vocabulary(words).words)

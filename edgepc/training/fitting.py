@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 from scipy.special import softmax
 
 from edgepc_device.inference.engine import Engine
-from edgepc_device.model.circuit import Circuit, Floats, Ints
+from edgepc_device.model.circuit import Circuit, Family, Floats, Ints
 from edgepc_device.model.model import Model
+from edgepc_device.model.notes.windows import WindowSpec
 from edgepc_device.model.schema import Schema
 from edgepc_device.model.vocabulary import Vocabulary
 
@@ -30,20 +31,52 @@ class TrainingSet:
     labels: Ints  # from 0, each at least once; all 0 for a density
     groups: Ints | None = None  # rows that belong on one side of a split, such as the windows of a log
     times: Floats | None = None  # in seconds, if the rows are a sequence
-    weights: Floats | None = None  # positive: how many rows each one counts as
+    weights: Floats | None = None  # positive, with a mean of 1 in each class
     window: float = 0.0  # the seconds of signal behind each row. Rows closer than this overlap.
+    windows: WindowSpec | None = None  # how the rows were made from raw signals, if they were
 
     @property
     def is_labelled(self) -> bool:
         """Whether there are classes to tell apart."""
         return bool(self.labels.any())
 
+    @property
+    def class_count(self) -> int:
+        """1 for a density."""
+        return int(self.labels.max()) + 1
+
+    @property
+    def real_feature_count(self) -> int:
+        return sum(feature.family == Family.REAL for feature in self.schema.features)
+
+    @property
+    def worth(self) -> float:
+        """The share of a row that is new. It is below 1 where windows overlap."""
+        return self.windows.hop / self.windows.seconds if self.windows else 1.0
+
+    def repeated(self, rows: Ints) -> Ints:
+        """These rows, each about as often as its weight says, for a method that cannot weigh rows.
+
+        Rounding errors are carried on to the class's next heavier row, so light rows keep their share.
+        """
+        if self.weights is None:
+            return rows
+        rows = rows[np.argsort(self.weights[rows], kind="stable")]
+        repeats = np.zeros(len(rows), int)
+        for label in range(self.class_count):
+            own = self.labels[rows] == label
+            weights = self.weights[rows[own]]
+            totals = np.rint(np.cumsum(weights / weights.mean()))
+            repeats[own] = np.diff(totals, prepend=0)
+        return np.sort(rows.repeat(repeats))
+
     def subset(self, chosen: NDArray[Any]) -> TrainingSet:
         """The rows that a mask or some indices choose."""
-        columns = {name: getattr(self, name) for name in ("rows", "labels", "groups", "times", "weights")}
-        return replace(
-            self, **{name: column[chosen] for name, column in columns.items() if column is not None}
-        )
+        columns = {}
+        for name in ("rows", "labels", "groups", "times", "weights"):
+            if (column := getattr(self, name)) is not None:
+                columns[name] = column[chosen]
+        return replace(self, **columns)
 
     def members(self) -> list[Ints]:
         """The rows of each class."""
@@ -99,7 +132,7 @@ class HeldOut:
     def from_trials(cls, data: TrainingSet, trials: Sequence[Trial]) -> HeldOut:
         """Let each trial answer the rows that it held out."""
         row_parts = [np.zeros(0, np.intp)]
-        answer_parts = [np.zeros((0, data.labels.max() + 1))]
+        answer_parts = [np.zeros((0, data.class_count))]
         for trial in trials:
             engine = Engine(Model.trained(data.schema, Vocabulary(()), trial.circuit))
             values = data.rows[trial.held_out].astype(np.float64, order="C")

@@ -22,6 +22,9 @@ FOLDS = 5
 # A group or run with more of a class than this is cut up: holding it out would leave too little of the class.
 LARGEST_SHARE = 0.8
 MOST_BLOCKS = 20
+# So few rows are no recording. Their order is ignored, and equal rows stay together.
+MOST_UNORDERED_ROWS = 64
+MOST_DEALT_UNITS = 2000  # More are spread evenly enough by chance.
 # Beside a held-out block, rows within a window and this many steps are not fitted either. A table's rows
 # may be overlapping windows without our knowing, and a slow sensor repeats itself.
 GAP_STEPS = 10
@@ -38,11 +41,16 @@ class Split:
 
 def folds(data: TrainingSet, rng: np.random.Generator) -> list[Split]:
     """Up to `FOLDS` splits that hold out each row once. Every class keeps some rows in each."""
-    if data.groups is None and data.times is None:
-        places = _places_in_order(data, rng)
+    units, unit = _units(data, FOLDS)
+    if unit == "rows" and len(data.rows) <= MOST_UNORDERED_ROWS:
+        _, kind_of_row = np.unique(np.nan_to_num(data.rows), axis=0, return_inverse=True)
+        fold_of_row = _balanced_folds(data, kind_of_row.ravel(), rng)
+    elif unit == "rows":
+        fold_of_row = _folds_in_order(data, rng)
+    elif units.max() < MOST_DEALT_UNITS:
+        fold_of_row = _balanced_folds(data, units, rng)
     else:
-        places = _places(data, _units(data, FOLDS)[0], rng)
-    fold_of_row = (places * FOLDS).astype(int)
+        fold_of_row = (_places(data, units, rng) * FOLDS).astype(int)
     splits = [_split(data, fold_of_row == fold) for fold in range(FOLDS)]
     return [split for split in splits if len(split.held)]
 
@@ -97,10 +105,28 @@ def _progress_within(sets: Ints) -> Floats:
     return (ranks - starts[sets]) / sizes[sets]
 
 
-def _places_in_order(data: TrainingSet, rng: np.random.Generator) -> Floats:
-    """A number below 1 for each row, which keeps neighbours together: a robot's table is in order of time."""
-    first_fold = rng.integers(FOLDS, size=data.labels.max() + 1)
-    return (_progress_within(data.labels) + first_fold[data.labels] / FOLDS) % 1
+def _folds_in_order(data: TrainingSet, rng: np.random.Generator) -> Ints:
+    """Each row's fold. Neighbours in a class stay together, since a robot's table is in order of time."""
+    first_fold = rng.integers(FOLDS, size=data.class_count)
+    stretch = (_progress_within(data.labels) * FOLDS).astype(int)
+    return (stretch + first_fold[data.labels]) % FOLDS
+
+
+def _balanced_folds(data: TrainingSet, units: Ints, rng: np.random.Generator) -> Ints:
+    """Each row's fold. The largest units are dealt first, each to the fold with least of its classes."""
+    shares = np.zeros((units.max() + 1, data.class_count))
+    np.add.at(shares, (units, data.labels), 1)
+    shares /= shares.sum(axis=0)
+    shuffled = rng.permutation(len(shares))
+    largest_first = shuffled[np.argsort(-shares[shuffled].sum(axis=1), kind="stable")]
+    fold_shares = np.zeros((FOLDS, data.class_count))
+    fold_of_unit = np.zeros(len(shares), int)
+    for unit in largest_first:
+        overlap = fold_shares @ shares[unit]
+        fold = np.lexsort((fold_shares.sum(axis=1), overlap))[0]  # A tie goes to the smallest fold.
+        fold_shares[fold] += shares[unit]
+        fold_of_unit[unit] = fold
+    return fold_of_unit[units]
 
 
 def _places(data: TrainingSet, units: Ints, rng: np.random.Generator) -> Floats:
@@ -117,7 +143,7 @@ def _places(data: TrainingSet, units: Ints, rng: np.random.Generator) -> Floats:
 def _split(data: TrainingSet, held: Mask) -> Split:
     """Hold these rows out, except where that would leave a class with nothing to be fitted to."""
     kept = ~held & ~_in_gap(data, held)
-    rows_left = np.bincount(data.labels[kept], minlength=data.labels.max() + 1)
+    rows_left = np.bincount(data.labels[kept], minlength=data.class_count)
     given_back = (rows_left == 0)[data.labels]
     if data.groups is not None and data.times is None:
         given_back = np.isin(data.groups, data.groups[given_back])

@@ -11,7 +11,7 @@ import time
 import numpy as np
 
 from edgepc import CircuitDensity
-from edgepc.structures.learnspn.fit import search
+from edgepc.structures.learnspn.search import search
 from edgepc.training.features import describe
 from edgepc.training.fitting import TrainingSet
 from edgepc.training.settings import Settings

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, cast
 
@@ -12,12 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgepc_device.model.circuit import Family, Floats
+from edgepc_device.model.codes import Code, CodeTable
 from edgepc_device.model.vocabulary import Vocabulary, Word, is_missing, suggestion
 
 LARGEST_VALUE = float(np.finfo(np.float32).max)  # the ONNX graph takes float32
 
 # Finding a name in numpy takes as long as each of the checks that use these.
-_ARRAY, _FLOAT64, _contiguous = np.ndarray, np.dtype(np.float64), np.ascontiguousarray
+_ARRAY = np.ndarray
+_FLOAT64 = np.dtype(np.float64)
+_contiguous = np.ascontiguousarray
 _PLAIN = {float, int, type(None), np.float64}
 
 
@@ -33,6 +36,8 @@ class Feature:
     family: Family = Family.REAL
     trials: int = 0
     categories: tuple[Word, ...] = ()
+    # Not compared: a column is the same column whichever faults its training rows happened to hold.
+    codes: tuple[Code, ...] = field(default=(), compare=False)
 
     @property
     def size(self) -> int:
@@ -74,6 +79,13 @@ class Feature:
                 raise type(error)(f"{self.place(row, len(column))}: {error}") from None
         return encoded
 
+    def with_codes_restored(self, column: Floats) -> Floats:
+        """Encoded values as the sensor would write them: a stand-in becomes its code again."""
+        for code in self.codes:
+            if code.stand_in is not None:
+                column = np.where(column == code.stand_in, code.value, column)
+        return column
+
     def place(self, row: int, rows: int) -> str:
         return f"feature {self.name!r}" if rows == 1 else f"row {row}, feature {self.name!r}"
 
@@ -99,7 +111,10 @@ class Schema:
         self.named = named  # False if training had no column names, so data frames match by position
         self.names = Vocabulary(feature.name for feature in features)
         self.takes_indices = all(feature.takes_indices for feature in features)
-        self._plain_width = len(features) if self.takes_indices else None
+        self.codes = CodeTable([feature.codes for feature in features])
+        self._has_codes = len(self.codes) > 0
+        # The width of a float64 matrix that is already encoded, or None if no matrix is.
+        self._plain_width = len(features) if self.takes_indices and not self._has_codes else None
         self._all_numeric = self.takes_indices and not any(str in map(type, f.categories) for f in features)
         self._in_order = list(self.names.words)
 
@@ -109,26 +124,36 @@ class Schema:
     def encode(self, X: Any) -> Floats:
         """An array, nested lists or a data frame as a C-ordered float64 matrix, which may be X itself.
 
-        The range of the values is left to `check`, or to the kernels, which do it in passing.
+        Codes are replaced. The range is left to `check`, or to the kernels, which do it in passing.
         """
         if type(X) is _ARRAY and X.dtype is _FLOAT64 and X.ndim == 2 and X.shape[1] == self._plain_width:
             return _contiguous(X)
         if type(X) is list and self._all_numeric and all(map(self._is_plain, X)) and X:
-            return np.array(X, np.float64)
-        if hasattr(X, "columns") and (self.named or set(X.columns) == set(self._in_order)):
-            names = list(X.columns)
-            columns = [np.asarray(X[names[index]]) for index in self.match(names)]
-            as_indices = False
+            rows = np.array(X, np.float64)
+        elif hasattr(X, "columns") and (self.named or set(X.columns) == set(self._in_order)):
+            rows = self._encode_frame(X)
         else:
-            matrix = as_matrix(X)
-            if matrix.shape[1] != len(self):
-                raise ValueError(f"X has {matrix.shape[1]} features, but the model has {len(self)}")
-            if matrix.dtype.kind in "fiu" and self.takes_indices:
-                return np.ascontiguousarray(matrix, dtype=np.float64)
-            columns, as_indices = list(matrix.T), matrix.dtype.kind in "fiu"
+            rows = self._encode_matrix(as_matrix(X))
+        return self.codes.replaced(rows) if self._has_codes else rows
+
+    def _encode_frame(self, frame: Any) -> Floats:
+        names = list(frame.columns)
+        columns = [np.asarray(frame[names[position]]) for position in self.match(names)]
+        return self._encode_columns(columns, holds_indices=False)
+
+    def _encode_matrix(self, matrix: NDArray[Any]) -> Floats:
+        if matrix.shape[1] != len(self):
+            raise ValueError(f"X has {matrix.shape[1]} features, but the model has {len(self)}")
+        is_numeric = matrix.dtype.kind in "fiu"
+        if is_numeric and self.takes_indices:
+            return np.ascontiguousarray(matrix, dtype=np.float64)
+        return self._encode_columns(list(matrix.T), holds_indices=is_numeric)
+
+    def _encode_columns(self, columns: list[NDArray[Any]], holds_indices: bool) -> Floats:
         rows = np.empty((len(columns[0]), len(self)))
         for index, (feature, column) in enumerate(zip(self.features, columns, strict=True)):
-            rows[:, index] = column if as_indices and feature.takes_indices else feature.encode_column(column)
+            is_encoded = holds_indices and feature.takes_indices
+            rows[:, index] = column if is_encoded else feature.encode_column(column)
         return rows
 
     def _is_plain(self, row: object) -> bool:

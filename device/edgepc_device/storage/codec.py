@@ -9,9 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgepc_device.model.circuit import Arrays, Circuit, Family, Inputs
+from edgepc_device.model.codes import Code
 from edgepc_device.model.model import Branch, Model, Role
 from edgepc_device.model.notes import Notes
-from edgepc_device.model.schema import Feature, Schema
+from edgepc_device.model.schema import LARGEST_VALUE, Feature, Schema
 from edgepc_device.model.validation import require
 from edgepc_device.model.vocabulary import Vocabulary
 
@@ -34,13 +35,24 @@ def _inherited(base: Model | None, index: int) -> Arrays:
     return _branch_arrays(base.branches[min(index, len(base.branches) - 1)]) if base else {}
 
 
+def _same(first: NDArray[Any], second: NDArray[Any]) -> bool:
+    return first is second or np.array_equal(first, second)
+
+
 def encode_features(schema: Schema) -> list[dict[str, Any]]:
-    return [
-        {"name": feature.name, "family": feature.family.name.lower()}
-        | ({"trials": feature.trials} if feature.trials else {})
-        | ({"categories": list(feature.categories)} if feature.categories else {})
-        for feature in schema.features
-    ]
+    """The features as JSON."""
+    return [_feature_entry(feature) for feature in schema.features]
+
+
+def _feature_entry(feature: Feature) -> dict[str, Any]:
+    entry: dict[str, Any] = {"name": feature.name, "family": feature.family.name.lower()}
+    if feature.trials:
+        entry["trials"] = feature.trials
+    if feature.categories:
+        entry["categories"] = list(feature.categories)
+    if feature.codes:
+        entry["codes"] = [code._asdict() for code in feature.codes]
+    return entry
 
 
 def encode(model: Model, base: Model | None = None) -> tuple[dict[str, Any], Arrays]:
@@ -53,6 +65,7 @@ def encode(model: Model, base: Model | None = None) -> tuple[dict[str, Any], Arr
         "branches": [{"role": branch.role.value, "weight": branch.weight} for branch in model.branches],
         "temperature": model.temperature,
         "trust": model.trust,
+        "overruled": list(model.overruled),
         "absorbed": dict(sorted(model.absorbed.items())),
         "notes": model.notes.to_json(),
     }
@@ -60,9 +73,7 @@ def encode(model: Model, base: Model | None = None) -> tuple[dict[str, Any], Arr
     for index, branch in enumerate(model.branches):
         inherited = _inherited(base, index)
         for name, array in _branch_arrays(branch).items():
-            if name not in inherited or not (
-                array is inherited[name] or np.array_equal(array, inherited[name])
-            ):
+            if name not in inherited or not _same(array, inherited[name]):
                 arrays[f"branch{index}.{name}"] = array
     if base:
         for name in ("features", "named", "notes"):
@@ -77,14 +88,13 @@ def decode(metadata: dict[str, Any], arrays: Arrays, base: Model | None = None) 
         own = {name: arrays[key] for name in _DTYPES if (key := f"branch{index}.{name}") in arrays}
         branches.append(_branch(entry, _inherited(base, index) | own))
     model = Model(
-        schema=base.schema
-        if base
-        else Schema(list(map(_feature, metadata["features"])), bool(metadata["named"])),
+        schema=base.schema if base else _schema(metadata),
         classes=Vocabulary(metadata["classes"]),
         class_prior=np.array(metadata["class_prior"], np.float64),
         branches=tuple(branches),
         temperature=float(metadata["temperature"]),
         trust=float(metadata["trust"]),
+        overruled=tuple(map(int, metadata.get("overruled", ()))),
         absorbed={str(device): int(updates) for device, updates in metadata["absorbed"].items()},
         notes=base.notes if base else Notes.from_json(metadata["notes"]),
     )
@@ -92,11 +102,28 @@ def decode(metadata: dict[str, Any], arrays: Arrays, base: Model | None = None) 
     return model
 
 
+def _schema(metadata: dict[str, Any]) -> Schema:
+    features = [_feature(entry) for entry in metadata["features"]]
+    return Schema(features, bool(metadata["named"]))
+
+
 def _feature(entry: dict[str, Any]) -> Feature:
-    categories = Vocabulary(entry.get("categories", ())).words
-    return Feature(
-        str(entry["name"]), Family[entry["family"].upper()], int(entry.get("trials", 0)), categories
+    feature = Feature(
+        name=str(entry["name"]),
+        family=Family[entry["family"].upper()],
+        trials=int(entry.get("trials", 0)),
+        categories=Vocabulary(entry.get("categories", ())).words,
+        codes=tuple(_code(code) for code in entry.get("codes", ())),
     )
+    require(feature.family == Family.REAL or not feature.codes, "a discrete feature has codes")
+    return feature
+
+
+def _code(entry: dict[str, Any]) -> Code:
+    value = float(entry["value"])
+    stand_in = None if entry["stand_in"] is None else float(entry["stand_in"])
+    require(np.abs([value, stand_in or 0]) <= LARGEST_VALUE, "a code is unusable")
+    return Code(value, stand_in)
 
 
 def _branch(entry: dict[str, Any], arrays: Arrays) -> Branch:

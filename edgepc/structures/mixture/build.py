@@ -12,7 +12,9 @@ from sklearn.exceptions import ConvergenceWarning
 
 from edgepc.progress import progress
 from edgepc.structures.mixture.leaves import (
-    discrete_leaves,
+    Component,
+    binomial_leaves,
+    categorical_leaves,
     feature_groups,
     gaussian_leaves,
     multivariate_leaves,
@@ -23,81 +25,109 @@ from edgepc_device.model.circuit import Block, Circuit, Clusters, Family, Floats
 
 ROWS_PER_COMPONENT = 40
 MOST_CLUSTERED = 5000  # k-means places a class's centroids from a sample of this many rows
+CATEGORY_DIRECTIONS = 8  # the most coordinates that k-means gives to one category
+
+# "plain": each feature standardised, then asinh. "fitted": see `fit_warps`. "linear": only standardised.
+# "pixels": one scale for all features.
+Scaling = Literal["plain", "fitted", "linear", "pixels"]
 
 
 @dataclass(frozen=True)
 class Recipe:
-    joint: bool  # whether real features share multivariate leaves
+    """Everything that is chosen about a mixture."""
+
+    largest_leaf: int  # the most real features that share a multivariate leaf; 0 for Gaussian leaves
     components: int  # the most that a class may have
-    # "plain": each feature standardised, then asinh. "fitted": see `fit_warps`. "none": one scale for all.
-    warp: Literal["plain", "fitted", "none"]
+    scaling: Scaling
     ridge: float  # added to the pooled covariance's diagonal
-    strength: float = 20.0  # how many rows the pooled covariance is worth in each component
+    pull: float = 0.0  # how many more rows the pooled covariance is worth. With infinitely many, it is LDA.
 
 
 def build_mixture(data: TrainingSet, recipe: Recipe, rng: np.random.Generator) -> Circuit:
-    warped = recipe.warp != "none"
-    inputs = fit_inputs(data.schema, data.rows, warp=warped, shared_scale=not warped)
-    if recipe.warp == "fitted":
-        inputs = fit_warps(inputs, data.rows, data.labels)
-    values = inputs.learnable(data.rows)
-    classes = [
-        _cluster(inputs, values, rows, recipe.components, rng)
-        for rows in progress(data.members(), "clustering")
-    ]
-    components = [rows for members, _ in classes for rows in members]
-    # Each entry holds one leaf for every component.
-    layers = discrete_leaves(inputs, values, components)
-    real = np.flatnonzero(inputs.family == Family.REAL)
-    if recipe.joint:
-        for group in progress(feature_groups(values, real, components), "fitting leaves"):
-            layers.append(multivariate_leaves(values, group, components, recipe.ridge, recipe.strength))
-    elif len(real):
-        layers.append(gaussian_leaves(values, real, components, recipe.ridge, recipe.strength))
+    """A sum for each class, over components that are each a product of leaves."""
+    inputs = _inputs(data, recipe.scaling)
+    classes = []
+    for rows in progress(data.members(), "clustering"):
+        weights = np.ones(len(rows)) if data.weights is None else data.weights[rows]
+        whole = Component(inputs.learnable(data.rows[rows]), data.worth * weights)
+        classes.append(_cluster(inputs, whole, recipe.components, rng))
+    components = [component for members, _ in classes for component in members]
+    leaves_of_components = zip(*_leaf_layers(inputs, components, recipe), strict=True)
 
     blocks: list[Block] = []
-    roots, first = [], 0
+    roots = []
     for members, centroids in classes:
-        sizes = np.array([[len(rows) for rows in members]], np.float64)
-        places = len(blocks) + np.arange(len(layers) * len(members)).reshape(len(layers), -1)
-        for layer in layers:
-            for leaf, size in zip(layer[first : first + len(members)], sizes[0], strict=True):
-                leaf.clusters = Clusters(np.array([[size]]), np.zeros((0, len(leaf.links)), np.float32))
-                blocks.append(leaf)
-        children = places[0]
-        if len(layers) > 1:
-            children = len(blocks) + np.arange(len(members))
-            blocks += [Block(Kind.PRODUCT, leaves, np.zeros((1, 0))) for leaves in places.T]
-        blocks.append(
-            Block(Kind.SUM, children, sizes, Prior(), Clusters(sizes, centroids.astype(np.float32)))
-        )
-        roots.append(len(blocks) - 1)
-        first += len(members)
+        sizes = np.array([[component.weights.sum() for component in members]])
+        children = [_add_component(blocks, next(leaves_of_components), size) for size in sizes[0]]
+        clusters = Clusters(sizes, centroids.astype(np.float32))
+        roots.append(len(blocks))
+        blocks.append(Block(Kind.SUM, np.array(children), sizes, Prior(), clusters))
     return Circuit.from_blocks(inputs, blocks, roots)
 
 
+def _inputs(data: TrainingSet, scaling: Scaling) -> Inputs:
+    warp = scaling in ("plain", "fitted")
+    inputs = fit_inputs(data.schema, data.rows, warp=warp, shared_scale=scaling == "pixels")
+    return fit_warps(inputs, data.rows, data.labels) if scaling == "fitted" else inputs
+
+
+def _leaf_layers(inputs: Inputs, components: list[Component], recipe: Recipe) -> list[list[Block]]:
+    """Layers that together cover the features. Each has one leaf for every component."""
+    counts = np.flatnonzero(inputs.family == Family.COUNT)
+    categories = np.flatnonzero(inputs.family == Family.CATEGORY)
+    real = np.flatnonzero(inputs.family == Family.REAL)
+    layers = []
+    if len(counts):
+        layers.append(binomial_leaves(components, counts))
+    if len(categories):
+        layers.append(categorical_leaves(components, categories, inputs))
+    if len(real) and recipe.largest_leaf:
+        for group in progress(feature_groups(components, real, recipe.largest_leaf), "fitting leaves"):
+            layers.append(multivariate_leaves(components, group, recipe.ridge, recipe.pull))
+    elif len(real):
+        layers.append(gaussian_leaves(components, real, recipe.ridge, recipe.pull))
+    return layers
+
+
+def _add_component(blocks: list[Block], leaves: tuple[Block, ...], size: float) -> int:
+    """Append a component's blocks, and return the index of its top one."""
+    first = len(blocks)
+    for leaf in leaves:
+        no_centroids = np.zeros((0, len(leaf.links)), np.float32)
+        leaf.clusters = Clusters(np.array([[size]]), no_centroids)
+        blocks.append(leaf)
+    if len(leaves) > 1:
+        blocks.append(Block(Kind.PRODUCT, np.arange(first, len(blocks)), np.zeros((1, 0))))
+    return len(blocks) - 1
+
+
 def _cluster(
-    inputs: Inputs, values: Floats, rows: Ints, most: int, rng: np.random.Generator
-) -> tuple[list[Ints], Floats]:
+    inputs: Inputs, whole: Component, most: int, rng: np.random.Generator
+) -> tuple[list[Component], Floats]:
     """One class's rows, split into components, and their centroids."""
-    points = _filled(values[rows])
-    count, assigned = min(most, len(rows) // ROWS_PER_COMPONENT), np.zeros(len(rows), int)
-    if count > 1:
-        geometry = _geometry(inputs, points, rng)
-        with warnings.catch_warnings(
-            action="ignore", category=ConvergenceWarning
-        ):  # fewer distinct rows than clusters
-            kmeans = KMeans(count, n_init=3, max_iter=100, random_state=rng.integers(2**31))
-            assigned = kmeans.fit(geometry[rng.permutation(len(rows))[:MOST_CLUSTERED]]).predict(geometry)
-    masks = [assigned == component for component in np.unique(assigned)]
-    return [rows[mask] for mask in masks], np.array([points[mask].mean(axis=0) for mask in masks])
+    points = _filled(whole.values)
+    count = min(most, len(points), round(whole.weights.sum()) // ROWS_PER_COMPONENT)
+    if count <= 1:
+        return [whole], np.average(points, axis=0, weights=whole.weights)[None]
+    geometry = _geometry(inputs, points, rng)
+    kmeans = KMeans(count, n_init=3, max_iter=100, random_state=rng.integers(2**31))
+    sample = rng.permutation(len(points))[:MOST_CLUSTERED]
+    # It warns if there are fewer distinct rows than clusters. Then there are just fewer components.
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        assigned = kmeans.fit(geometry[sample], sample_weight=whole.weights[sample]).predict(geometry)
+    masks = [assigned == cluster for cluster in np.unique(assigned)]
+    components = [Component(whole.values[mask], whole.weights[mask]) for mask in masks]
+    centroids = [np.average(points[mask], axis=0, weights=whole.weights[mask]) for mask in masks]
+    return components, np.array(centroids)
 
 
 def _filled(values: Floats) -> Floats:
+    """The values, with each gap at its column's mean."""
     missing = np.isnan(values)
-    values[missing] = 0
-    np.copyto(values, values.sum(axis=0) / np.maximum((~missing).sum(axis=0), 1), where=missing)
-    return values
+    if not missing.any():
+        return values
+    means = np.nansum(values, axis=0) / np.maximum((~missing).sum(axis=0), 1)
+    return np.where(missing, means, values)
 
 
 def _geometry(inputs: Inputs, points: Floats, rng: np.random.Generator) -> Floats:
@@ -105,9 +135,17 @@ def _geometry(inputs: Inputs, points: Floats, rng: np.random.Generator) -> Float
     if (inputs.family == Family.REAL).all():
         return points
     unordered = (inputs.family == Family.CATEGORY) & (inputs.size > 2)
-    columns = [(points * np.where(inputs.size > 1, 2 / np.maximum(inputs.size - 1, 1), 1))[:, ~unordered]]
-    for feature in np.flatnonzero(unordered):  # Each value is a random direction: one-hot would be too wide.
-        size = inputs.size[feature]
-        directions = np.eye(size) if size <= 8 else rng.normal(size=(size, 8)) / np.sqrt(8)
-        columns.append(directions[np.rint(points[:, feature]).astype(int)])
+    stretch = np.where(inputs.size > 1, 2 / np.maximum(inputs.size - 1, 1), 1)  # to a range of 2
+    columns = [(points * stretch)[:, ~unordered]]
+    for feature in np.flatnonzero(unordered):
+        directions = _directions(inputs.size[feature], rng)
+        values: Ints = np.rint(points[:, feature]).astype(int)
+        columns.append(directions[values])
     return np.hstack(columns)
+
+
+def _directions(values: int, rng: np.random.Generator) -> Floats:
+    """A direction for each value of a category: one-hot, or random where that would be too wide."""
+    if values <= CATEGORY_DIRECTIONS:
+        return np.eye(values)
+    return rng.normal(size=(values, CATEGORY_DIRECTIONS)) / np.sqrt(CATEGORY_DIRECTIONS)

@@ -1,82 +1,83 @@
-"""The default model for sensor tables: for each class, a mixture whose components come from k-means."""
+"""The entry: data and settings in, a fit out. Held-out rows choose the recipe."""
 
 from __future__ import annotations
 
-import numpy as np
-from scipy.special import log_softmax
+from dataclasses import replace
 
-from edgepc.progress import progress
-from edgepc.structures.mixture.build import Recipe, build_mixture
-from edgepc.training.calibration import best_temperature
-from edgepc.training.fitting import Fit, HeldOut, TrainingSet, Trial
+import numpy as np
+
+from edgepc.structures.mixture.build import ROWS_PER_COMPONENT, Recipe, Scaling, build_mixture
+from edgepc.structures.mixture.judge import Judge
+from edgepc.structures.mixture.leaves import LARGEST_GROUP, LARGEST_LEAF
+from edgepc.training.fitting import Fit, HeldOut, TrainingSet
 from edgepc.training.settings import Settings
-from edgepc.training.splits import Split, folds
-from edgepc_device.inference.engine import Engine
-from edgepc_device.model.circuit import Family
-from edgepc_device.model.model import Model
-from edgepc_device.model.vocabulary import Vocabulary
+from edgepc.training.splits import smallest_unit
 
 COMPONENTS = 8
-MOST_HELD_OUT = 10_000
-ENOUGH_HELD_OUT = 1000
-MOST_TRIAL_ROWS = 20_000
-# A recipe must beat the one before it by this much, in nats a row and as a share of the log loss. Rows from
-# the factory say little about a shift, and the first recipe does best after one on most sensor tables.
-MARGIN, RELATIVE_MARGIN = 0.02, 0.1
-# Classes that share one covariance follow a shift less freely, so that recipe needs a wider margin.
-SHARED_STRENGTH, SHARED_MARGIN = 10_000.0, 0.1
+RIDGE = 0.003
+# The rows of a run are alike, so a component's own covariance says less than their number suggests.
+RUN_COMPONENTS = 4
+RUN_PULL_PER_FEATURE = 8.0
+PIXEL_RIDGE = 0.2  # blurs a classifier's pixels. A density has no use for that.
+SHARED_RIDGES = (0.03, 0.003, 0.3)  # The scaling is chosen with the first.
+SHARED_SCALINGS: tuple[Scaling, ...] = ("fitted", "plain", "linear")
+FEW_ROWS = 500  # With fewer, fitted warps follow noise, so they must prove themselves.
+# Covariances beyond this many numbers take minutes. They are left out if the rows are too few to fill them.
+MOST_THIN_COVARIANCES = 2**23
+
+# A recipe must beat the one before it by this much. Rows from the factory say little about a shift,
+# and the first recipe does best after one on most sensor tables.
+MARGIN = 0.02  # in nats a row
+RELATIVE_MARGIN = 0.1  # and, in a classifier, this share of the log loss on top
+HOPELESS = 1.5  # times the rival's loss: no other scaling or ridge would make up for that
 
 
 def fit(data: TrainingSet, settings: Settings) -> Fit:
+    """Train a mixture for each class. Five folds hold out every row."""
     rng = np.random.default_rng(settings.random_state)
-    recipes = _recipes(data, settings)
-    splits = [_bounded(data, split, rng) for split in folds(data, rng)]
-    seed = rng.integers(2**32)
-    scored = np.cumsum([len(split.held) for split in splits])
-    deciding = splits[: np.searchsorted(scored, ENOUGH_HELD_OUT) + 1]
-    chosen, trials, to_beat = recipes[0][0], list[Trial](), np.inf
-    for recipe, margin in progress(recipes if splits else [], "choosing settings"):
-        same = np.random.default_rng(seed)
-        tried = [Trial(build_mixture(data.subset(s.kept), recipe, same), s.held) for s in deciding]
-        if (loss := _loss(data, tried)) < to_beat - margin:
-            chosen, trials, to_beat = recipe, tried, loss - RELATIVE_MARGIN * loss * data.labels.any()
-    circuit = build_mixture(data, chosen, rng)
-    for split in splits[len(deciding) :]:
-        trials.append(Trial(build_mixture(data.subset(split.kept), chosen, rng), split.held))
+    judge = Judge(data, rng)
+    recipe = _best_recipe(data, settings, judge)
+    circuit = build_mixture(data, recipe, rng)
+    trials = judge.trials(recipe)
     return Fit(circuit, trials, HeldOut.from_trials(data, trials))
 
 
-def _recipes(data: TrainingSet, settings: Settings) -> list[tuple[Recipe, float]]:
-    """In order of preference, each with the margin by which it must beat the best before it."""
-    joint, components = settings.leaves != "gaussian", settings.units or COMPONENTS
-    recipes = [(Recipe(joint, components, "fitted", ridge=0.003), MARGIN)]
-    if all(feature.family != Family.REAL for feature in data.schema.features):
-        return recipes
-    if data.groups is not None:  # Whole runs can be held out, which shows whether fitted warps carry over.
-        recipes.insert(0, (Recipe(joint, components, "plain", ridge=0.003), MARGIN))
-    # A density has no use for blur, but may do better unwarped.
-    recipes.append((Recipe(joint, components, "none", ridge=0.2 if data.labels.any() else 0.003), MARGIN))
-    if data.labels.any() and not settings.units:  # For few rows to a feature: about linear discriminants.
-        recipes.append((Recipe(joint, 1, "fitted", ridge=0.003, strength=SHARED_STRENGTH), SHARED_MARGIN))
-    return recipes
+def _best_recipe(data: TrainingSet, settings: Settings, judge: Judge) -> Recipe:
+    first = Recipe(_largest_leaf(data, settings), settings.units or COMPONENTS, "fitted", RIDGE)
+    if not data.real_feature_count:
+        return first
+
+    def better(holder: Recipe, challenger: Recipe) -> Recipe:
+        share = RELATIVE_MARGIN if data.is_labelled else 0
+        to_beat = judge.loss(holder) * (1 - share) - MARGIN
+        is_hopeless = data.is_labelled and to_beat <= 0
+        return holder if is_hopeless or judge.loss(challenger) >= to_beat else challenger
+
+    best = first
+    if smallest_unit(data) != "rows":
+        pull = RUN_PULL_PER_FEATURE * data.real_feature_count
+        for_runs = replace(first, components=settings.units or RUN_COMPONENTS, scaling="plain", pull=pull)
+        best = better(for_runs, first)
+    elif len(data.rows) < FEW_ROWS:
+        best = better(replace(first, scaling="plain"), first)
+    if data.is_labelled and not settings.units and judge.loss(best) > MARGIN:
+        best = better(best, _best_shared_recipe(best, judge))
+    pixels = replace(first, scaling="pixels", ridge=PIXEL_RIDGE if data.is_labelled else RIDGE)
+    return better(best, pixels)
 
 
-def _bounded(data: TrainingSet, split: Split, rng: np.random.Generator) -> Split:
-    """A split with few enough rows that a huge table costs no more than a large one."""
-    most = max(MOST_TRIAL_ROWS // (data.labels.max() + 1), 500)
-    kept = [rng.permutation(split.kept[rows])[:most] for rows in data.subset(split.kept).members()]
-    every = -(-len(split.held) // MOST_HELD_OUT)
-    is_scored = np.arange(len(split.held)) // 100 % every == 0
-    return Split(np.sort(np.concatenate(kept)), split.held[is_scored])
+def _best_shared_recipe(rival: Recipe, judge: Judge) -> Recipe:
+    """One component for each class, and one covariance for all: linear discriminant analysis."""
+    shared = replace(rival, components=1, ridge=SHARED_RIDGES[0], pull=np.inf)
+    if judge.loss(shared) > HOPELESS * judge.loss(rival):
+        return shared
+    scaled = min((replace(shared, scaling=scaling) for scaling in SHARED_SCALINGS), key=judge.loss)
+    return min((replace(scaled, ridge=ridge) for ridge in SHARED_RIDGES), key=judge.loss)
 
 
-def _loss(data: TrainingSet, trials: list[Trial]) -> float:
-    """A classifier's log loss on the held-out rows, at its best temperature, or a density's -log p(x)."""
-    engines = [Engine(Model.trained(data.schema, Vocabulary(()), trial.circuit)) for trial in trials]
-    rows = [data.rows[trial.held_out].astype(np.float64, order="C") for trial in trials]
-    log_joint = np.concatenate(list(map(Engine.log_joint, engines, rows)))
-    labels = np.concatenate([data.labels[trial.held_out] for trial in trials])
-    if data.labels.any():
-        log_joint = log_softmax(log_joint / best_temperature(log_joint, labels), axis=1)
-    losses = -log_joint[np.arange(len(labels)), labels]
-    return float(np.minimum(losses, np.quantile(losses, 0.995)).mean())  # A glitch must not decide.
+def _largest_leaf(data: TrainingSet, settings: Settings) -> int:
+    covariance_numbers = data.class_count * data.real_feature_count * LARGEST_GROUP // 2
+    has_few_rows = len(data.rows) < ROWS_PER_COMPONENT * data.class_count
+    is_thin = has_few_rows and covariance_numbers > MOST_THIN_COVARIANCES
+    is_diagonal = settings.leaves == "gaussian" or (is_thin and settings.leaves == "auto")
+    return 0 if is_diagonal else LARGEST_LEAF

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ from edgepc.structures.rat.layers import Smoothing
 from edgepc.structures.rat.layout import Shape
 from edgepc.training.fitting import TrainingSet
 from edgepc.training.scaling import fit_inputs
-from edgepc.training.settings import Settings
+from edgepc.training.settings import Settings, check_device
 from edgepc_device.model.circuit import Family, Inputs
 from edgepc_device.model.schema import Schema
 
@@ -112,8 +111,7 @@ def _are_pixels(schema: Schema, rows: NDArray[Any]) -> bool:
 
 
 def _device(name: str) -> str:
-    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
-        raise ValueError(f"device must be auto, cpu, cuda or cuda:N, not {name!r}")
+    check_device(name)
     count = torch.cuda.device_count()
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return "cpu"

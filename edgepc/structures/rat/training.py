@@ -40,13 +40,11 @@ class Training:
     """Making one initialises the network."""
 
     def __init__(self, plan: Plan, data: TrainingSet) -> None:
-        self._plan, self._workers = plan, Workers(plan.device)
+        self._plan = plan
+        self._data = data
+        self._workers = Workers(plan.device)
         self._checkpoint = Checkpoint(plan.checkpoint, plan, data) if plan.checkpoint else None
-        saved = self._checkpoint.load() if self._checkpoint else None
-        seed = self._workers.agree_on(secrets.randbits(63)) if plan.seed is None else int(plan.seed)
-        self._position, self._saved = saved or (Position(seed), {})
-        if self._workers.agree_on(self._position.epoch) != self._position.epoch:
-            raise ValueError(f"every process must see the checkpoint {plan.checkpoint}: use a shared folder")
+        self._position, self._saved = self._starting_point()
         self._labels = data.labels if plan.labelled else np.arange(len(data.rows)) % plan.shape.roots
         rng = np.random.default_rng(self._position.seed)
         self.network = Network(Layout(plan.shape, rng), plan.inputs, plan.smoothing, plan.device)
@@ -54,12 +52,23 @@ class Training:
         split = hold_out(data, plan.validation if plan.epochs else 0, rng)
         if len(split.held) < _FEWEST_HELD_OUT:
             split = Split(np.arange(len(data.rows)), np.arange(0))
-        self._data = data
-        self._learned = split.kept
+        self._learned = data.repeated(split.kept)
         self._held_out = split.held
         self._origin = initialise(self.network, plan, self._table, self._groups(self._learned), rng)
         self._workers.agree(self.network.parameters)
         self._passes = Passes(self.network, plan, self._table, self._workers, rng)
+
+    def _starting_point(self) -> tuple[Position, dict[str, Tensor]]:
+        """The checkpoint's position and tensors, or else those of a new run."""
+        plan = self._plan
+        if self._checkpoint and self._workers.rank == 0:
+            self._checkpoint.check_writable()
+        saved = self._checkpoint.load() if self._checkpoint else None
+        seed = self._workers.agree_on(secrets.randbits(63)) if plan.seed is None else int(plan.seed)
+        position, tensors = saved or (Position(seed), {})
+        if self._workers.agree_on(position.epoch) != position.epoch:
+            raise ValueError(f"every process must see the checkpoint {plan.checkpoint}: use a shared folder")
+        return position, tensors
 
     def _groups(self, rows: Ints, shared: bool = False) -> list[Ints]:
         """The rows of each network, or one group if all networks see all rows."""
@@ -139,7 +148,8 @@ class Training:
             circuit = self.circuit()
             trials = [Trial(circuit, self._held_out)] if len(self._held_out) else []
             return Fit(circuit, trials, HeldOut.from_trials(self._data, trials))
-        counts = self._passes.counts(self._index(np.arange(len(self._labels))))
+        all_rows = self._data.repeated(np.arange(len(self._labels)))
+        counts = self._passes.counts(self._index(all_rows))
         trial = Trial(to_circuit(self.network, counts, None), self._held_out)
         self.network.maximise(counts)
         return Fit(

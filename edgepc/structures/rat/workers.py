@@ -9,12 +9,17 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+# `torchrun` sets all of these. A cluster's shell often leaves one behind, which starts no job.
+_JOB_VARIABLES = ("WORLD_SIZE", "RANK", "MASTER_ADDR", "MASTER_PORT")
+
 
 class Workers:
     """Without `torchrun` there is one, and nothing is sent."""
 
     def __init__(self, device: str) -> None:
-        self.count, self._device = int(os.environ.get("WORLD_SIZE", 1)), device
+        is_job = all(os.environ.get(name) for name in _JOB_VARIABLES)
+        self.count = int(os.environ["WORLD_SIZE"]) if is_job else 1
+        self._device = device
         if self.count > 1 and not dist.is_initialized():
             if device != "cpu":
                 torch.cuda.set_device(device)

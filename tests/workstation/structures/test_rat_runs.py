@@ -5,7 +5,10 @@ import itertools
 import numpy as np
 import pytest
 
+from edgepc import CircuitClassifier
+from edgepc.estimators import fitted_model
 from edgepc.structures.rat import plan
+from edgepc.structures.rat.workers import Workers
 from edgepc.training.features import describe
 from support.rat_cases import INITS, OBJECTIVES, mixed_table, start, train
 
@@ -108,3 +111,26 @@ def test_a_density_has_no_cross_entropy():
 def test_divergence_is_reported():
     with pytest.raises(ValueError, match="lower learning_rate"):
         train(*mixed_table(), {"optimiser": "sgd", "learning_rate": 1e6}, objective="nll", batch_size=9)
+
+
+def test_a_stray_world_size_starts_no_job(monkeypatch):
+    alone = train(*mixed_table()).circuit()
+    monkeypatch.setenv("WORLD_SIZE", "4")
+    np.testing.assert_array_equal(train(*mixed_table()).circuit().stats, alone.stats)
+
+
+def test_only_the_first_rank_needs_to_write_the_checkpoint(monkeypatch, tmp_path):
+    second = Workers("cpu")
+    second.rank = 1
+    monkeypatch.setattr("edgepc.structures.rat.training.Workers", lambda device: second)
+    assert list(start(*mixed_table(), checkpoint=tmp_path / "absent" / "run").epochs()) == [0, 1, 2]
+
+
+def test_a_run_that_was_begun_with_a_constant_column_among_its_rows_resumes(tmp_path):
+    X = np.random.default_rng(0).normal(size=(90, 4)) * [1, 1, 1, 0]
+    table, path = (*describe(X, "auto"), np.arange(90) % 3), tmp_path / "run"
+    interrupt(path, table, epochs=4)
+    settings = {"units": 3, "repetitions": 2, "epochs": 4, "random_state": 0, "device": "cpu"}
+    model = CircuitClassifier(structure="rat", checkpoint=path, **settings).fit(X, table[2])
+    expected = train(*table, epochs=4).circuit().stats
+    np.testing.assert_array_equal(fitted_model(model).factory.circuit.stats, expected)

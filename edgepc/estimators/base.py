@@ -1,0 +1,166 @@
+"""What the classifier and the density have in common."""
+
+from __future__ import annotations
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy.sparse import issparse
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_array, check_is_fitted
+
+from edgepc.estimators.warm_up import WarmUp
+from edgepc.frames import filled_frame, new_frame
+from edgepc.pipeline import train
+from edgepc.training.columns import weight_column
+from edgepc.training.notices import precision_notice
+from edgepc.training.settings import Settings
+from edgepc_device.inference.engine import Engine
+from edgepc_device.inference.queries import Queries
+from edgepc_device.learning.learner import Learner
+from edgepc_device.model.circuit import Floats
+from edgepc_device.model.model import Model
+from edgepc_device.model.schema import as_matrix
+from edgepc_device.runtime import Runtime
+from edgepc_export import write_bundle
+
+
+def checked_table(X: Any) -> Any:
+    """X, if it is a data frame or lists, whose cells the schema checks. Otherwise a checked array."""
+    if hasattr(X, "columns") or (isinstance(X, list | tuple) and len(X)):
+        return X
+    if issparse(X):
+        raise ValueError("sparse input is not supported: call X.toarray()")
+    return check_array(as_matrix(X) if np.ma.isMaskedArray(X) else X, dtype=None, ensure_all_finite=False)
+
+
+class CircuitEstimator(Queries, BaseEstimator, Settings):
+    """Trains through the pipeline, and then answers and learns through the device's runtime."""
+
+    _warm_up: WarmUp | None
+
+    def _train(self, X: Any, y: Any, groups: Any, weights: Any) -> Model:
+        return train(X, y, self, groups=groups, weights=weights).model
+
+    def _rule(self) -> str:
+        return "flow"
+
+    def _fit(self, X: Any, y: Any, groups: Any, weights: Any) -> None:
+        model = self._train(checked_table(X), y, groups, weights)
+        self._learner = Learner(model, self._rule())
+        self._warm_up = None
+        self.n_features_in_ = len(model.schema)
+        if model.schema.named:
+            self.feature_names_in_ = np.array(model.schema.names.words, dtype=object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
+
+    def _partial_fit(self, X: Any, labels: NDArray[Any] | None, sample_weight: Any, classes: int) -> None:
+        """Train on the rows so far while they are few, and from then on learn as the device does."""
+        is_fitted = self.__sklearn_is_fitted__()
+        X = self._rows(X) if is_fitted else checked_table(X)
+        weights = weight_column(1 if sample_weight is None else sample_weight, len(X))
+        if labels is not None and len(labels) != len(X):
+            raise ValueError(f"X has {len(X)} rows, but y has {len(labels)}")
+        warm_up = self._warm_up if is_fitted else WarmUp()
+        if warm_up is None:
+            self._learn(X, labels, weights)
+            return
+        warm_up = warm_up.with_batch(X, labels, weights)
+        if warm_up.is_due:
+            all_rows, all_labels, all_weights = warm_up.joined()
+            self._fit(all_rows, all_labels, None, all_weights)
+            warm_up = warm_up.after_training(classes)
+        else:
+            self._learn(X, labels, weights)
+        self._warm_up = warm_up
+
+    def _learn(self, X: Any, labels: NDArray[Any] | None, weights: Floats) -> None:
+        if (weights == 1).all():
+            self._runtime.update(X, labels)
+            return
+        if self._learner.rule_name != "flow":
+            raise ValueError("a growing LearnSPN counts whole rows: leave sample_weight out, or repeat rows")
+        rows = self._learner.schema.encode(X)
+        self._learner.schema.check(rows)
+        for row in np.flatnonzero(weights):
+            label = None if labels is None else labels[row : row + 1]
+            self._learner.learn(rows[row : row + 1], label, weights[row])
+
+    def _rows(self, X: Any) -> Any:
+        X = checked_table(X)
+        if isinstance(X, np.ndarray) and X.shape[1] != self.n_features_in_:
+            expected = f"{type(self).__name__} is expecting {self.n_features_in_} features as input"
+            raise ValueError(f"X has {X.shape[1]} features, but {expected}.")
+        return X
+
+    def _fitted(self) -> Learner:
+        check_is_fitted(self)
+        return self._learner
+
+    def _engine(self) -> Engine:
+        return self._fitted().rule.engine
+
+    @property
+    def _runtime(self) -> Runtime:
+        return Runtime(self._fitted())
+
+    def score_samples(self, X: Any) -> Floats:
+        """log p(x) of each row, in the units of the input, with missing values marginalised.
+
+        Parameters
+        ----------
+        X : array, data frame or list of rows, of shape (rows, features)
+            A data frame's columns are matched by name. NaN is missing.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+        """
+        return self._runtime.score_samples(self._rows(X))
+
+    def _evidence(self, X: Any) -> Floats:
+        return super()._evidence(self._rows(X))
+
+    def _result(self, rows: Floats, X: Any, repeats: int) -> Any:
+        schema = self._learner.schema
+        if isinstance(X, pd.DataFrame):
+            return filled_frame(schema, rows, X.iloc[np.arange(len(X)).repeat(repeats)])
+        if X is None and schema.named:
+            return new_frame(schema, rows)
+        return super()._result(rows, X, repeats)
+
+    def export(self, path: str | Path) -> None:
+        """Write the bundle, with what `partial_fit` has learned.
+
+        Parameters
+        ----------
+        path : str or path
+            The bundle's folder. An older bundle there is replaced.
+
+        Warns
+        -----
+        UserWarning
+            If a column varies too finely for the float32 input of the ONNX graph.
+        """
+        model = fitted_model(self)
+        if notice := precision_notice(model):
+            warnings.warn(notice, stacklevel=2)
+        write_bundle(model, path)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_learner")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+def fitted_model(estimator: CircuitEstimator) -> Model:
+    """A snapshot of what `export` would write."""
+    return estimator._fitted().adapted()
