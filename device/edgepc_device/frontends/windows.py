@@ -140,6 +140,10 @@ class WindowStream:
 
     def _advance(self, time: float) -> Window | None:
         """Open the windows that have started by this time, and close those that have ended."""
+        if math.ulp(time) > self.spec.hop / 2:  # So late a time swallows the hop, and no window would end.
+            self.breaks += 1
+            self._restart(time)
+            return None
         so_far = [gone + len(kept) for gone, kept in zip(self._forgotten, self._values, strict=True)]
         while time >= self._start(self._closed + len(self._open)) - EDGE:
             self._open.append(so_far)

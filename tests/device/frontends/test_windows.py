@@ -214,3 +214,10 @@ def test_infinity_is_a_sample_only_of_a_signal_that_had_it_in_training():
     assert first_level([np.inf, -np.inf], sonar) == 5
     with pytest.raises(ValueError, match="must be a finite number"):
         first_level([np.inf])
+
+
+@pytest.mark.parametrize("time", [1e30, -1e30, 1.7e18])
+def test_a_time_too_large_for_the_hop_is_a_jump_of_the_clock(time):
+    stream = WindowStream(SPEC)
+    assert not windows([time] * 3, [1.0] * 3, stream)
+    assert len(windows(TIMES, wave(TIMES), stream)) == 5
