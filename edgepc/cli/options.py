@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -83,6 +84,12 @@ def add_stream_options(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("answering in order of time, as the agent does").add_argument
     add("--smooth", action="store_true", help="filter the class over time")
     add("--watch", action="store_true", help="raise alarms, and say which answers are sure")
+    add(
+        "--sure-errors",
+        type=float,
+        metavar="SHARE",
+        help="with --watch: the share of sure answers that may be wrong (default: as in the agent)",
+    )
 
 
 def is_in_turn(arguments: Namespace) -> bool:
@@ -95,7 +102,12 @@ def stream_settings(arguments: Namespace, model: Model) -> StreamSettings:
 
     if arguments.smooth and not model.classes:
         raise ValueError(f"{arguments.bundle} is a density, which has no class to filter: leave out --smooth")
-    return StreamSettings(smooth=arguments.smooth, watch=arguments.watch)
+    settings = StreamSettings(smooth=arguments.smooth, watch=arguments.watch)
+    if arguments.sure_errors is None:
+        return settings
+    if not (arguments.watch and model.classes):
+        raise ValueError("--sure-errors goes with --watch and a classifier")
+    return replace(settings, sure_errors=arguments.sure_errors)
 
 
 def add_output(parser: ArgumentParser) -> None:

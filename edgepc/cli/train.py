@@ -73,7 +73,7 @@ def run(arguments: Namespace) -> None:
         return
     model = trained.model
     source = _source(arguments, rows, model)
-    model = replace(model, notes=replace(model.notes, source=source, windows=spec))
+    model = replace(model, notes=replace(model.notes, source=source))
     write_bundle(model, arguments.output)
     say_notes()
     _show(arguments, rows, replace(trained, model=model))
@@ -151,8 +151,7 @@ def _fit(rows: Rows, spec: WindowSpec | None, settings: Settings) -> Trained:
     if rows.labels is not None:
         labels = training_labels(rows.labels.to_frame(), str(rows.labels.name))
     say_notes()
-    window = spec.seconds if spec else 0.0
-    return train(rows.features, labels, settings, groups=rows.groups, times=rows.times, window=window)
+    return train(rows.features, labels, settings, groups=rows.groups, times=rows.times, windows=spec)
 
 
 def _show(arguments: Namespace, rows: Rows, trained: Trained) -> None:

@@ -120,6 +120,9 @@ def _summary(inspection: Inspection) -> Section:
         if spec.hop < spec.seconds:
             facts.append(["hop", f"{spec.hop:g} s"])
         facts.append(["signals", listed([f"{signal.name} ({signal.rate:g} Hz)" for signal in spec.signals])])
+    bands = model.notes.watch.bands if model.notes.watch else {}
+    if wandering := [name for name, band in bands.items() if band.wanders]:
+        facts.append(["features that wander", listed(wandering)])
     if model.absorbed:
         updates = sum(model.absorbed.values())
         facts.append(["absorbed", f"{counted(updates, 'row')} from {counted(len(model.absorbed), 'device')}"])

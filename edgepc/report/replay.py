@@ -51,10 +51,10 @@ def _answer_in_turn(learner: StoredLearner, rows: Rows, settings: StreamSettings
             for row, prediction in zip(run, predictions, strict=True):
                 log_likelihoods[row] = prediction.log_prob
                 proba[row] = list(prediction.proba.values())
-                alarm[row] = bool(getattr(prediction, "alarm", False))
-                sure[row] = bool(getattr(prediction, "sure", False))
-                causes[row] = tuple(getattr(prediction, "causes", ()) or ())
-                stuck[row] = tuple(getattr(prediction, "stuck", ()))
+                alarm[row] = bool(prediction.alarm)
+                sure[row] = bool(prediction.sure)
+                causes[row] = tuple(prediction.causes)
+                stuck[row] = tuple(prediction.stuck)
     return Answers(log_likelihoods, proba, Watched(alarm, sure, causes, stuck) if settings.watch else None)
 
 

@@ -134,7 +134,8 @@ def test_smoothing_and_watching_answer_as_a_stream_does():
     wrong = table.label != drive(2).ground
     assert (found["alarms"], found["alarm_rows"]) == (1, table.alarm.sum())
     assert (found["sure"], found["sure_wrong"]) == (table.sure.sum(), (table.sure & wrong).sum())
-    assert found["sure"] > 100
+    stricter = scores("mower", "fault.csv", "--smooth", "--watch", "--sure-errors", 0.01)
+    assert found["sure"] > max(100, stricter["sure"])
 
 
 def test_smoothing_gains_and_adds_no_key():
