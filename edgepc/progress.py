@@ -12,12 +12,16 @@ T = TypeVar("T")
 _QUIET_SECONDS = 2  # Work that ends sooner needs no bar.
 
 
+def is_first_rank() -> bool:
+    """Under torchrun every rank trains, and only the first draws, prints and writes."""
+    return os.environ.get("RANK", "0") == "0"
+
+
 def progress(items: Iterable[T], description: str, total: int | None = None) -> Iterable[T]:
     """The items, with a bar on stderr if that is a terminal and the work takes a while.
 
     `total` is their number, for items that have no length.
     """
-    is_first_rank = os.environ.get("RANK", "0") == "0"  # Under torchrun, one process draws for all.
-    if not (is_first_rank and sys.stderr and sys.stderr.isatty()):
+    if not (is_first_rank() and sys.stderr and sys.stderr.isatty()):
         return items
     return tqdm(items, desc=description, total=total, delay=_QUIET_SECONDS, mininterval=1, leave=False)

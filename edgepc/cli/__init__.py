@@ -15,6 +15,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from edgepc.cli.notes import gathering_notes, say
+from edgepc.progress import is_first_rank
 
 COMMANDS = ("train", "predict", "evaluate", "inspect", "export", "merge")
 
@@ -60,11 +61,6 @@ def _finish_output() -> None:
             sys.stdout.flush()
     except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-
-
-def is_first_rank() -> bool:
-    """Under torchrun every rank trains, and only the first prints and writes."""
-    return os.environ.get("RANK", "0") == "0"
 
 
 def _cause(error: Exception) -> str:

@@ -14,8 +14,9 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from edgepc.cli import is_first_rank, options
+from edgepc.cli import options
 from edgepc.cli.notes import say_notes
+from edgepc.progress import is_first_rank
 from edgepc.training.settings import Settings
 from edgepc_device.model.notes.source import Source
 
@@ -54,7 +55,7 @@ def _add_settings(parser: ArgumentParser) -> None:
         elif rule["choices"]:
             how = {"choices": rule["choices"]}
         else:
-            how = {"type": rule["type"], "metavar": _METAVARS.get(rule["type"])}
+            how = {"type": rule["type"], "metavar": rule.get("metavar") or _METAVARS.get(rule["type"])}
         flag = "--" + setting.name.replace("_", "-")
         group.add_argument(flag, default=default, help=text.replace("%", "%%"), **how)
 

@@ -120,21 +120,22 @@ def test_evaluate_knows_the_training_rows_in_any_order_and_part(tmp_path):
 
 
 def test_smoothing_and_watching_answer_as_a_stream_does():
-    with Stream.load("mower", smooth=True, watch=True) as stream:
+    with Stream.load("mower", smooth=True, watch=True, sure_errors=0.2) as stream:
         rows = with_fault(drive(2)).to_dict("records")
         expected = [stream.row(row, t=row["time"]) for row in rows]
-    table = predicted("mower", "fault.csv", "--smooth", "--watch")
+    flags = ["--smooth", "--watch", "--sure-errors", 0.2]
+    table = predicted("mower", "fault.csv", *flags)
     assert list(table)[-4:] == ["alarm", "sure", "causes", "stuck"]
     for column in ("label", "alarm", "sure"):
         assert table[column].tolist() == [getattr(answer, column) for answer in expected]
     np.testing.assert_allclose(table.p_grass, [answer.proba["grass"] for answer in expected], atol=1e-5)
     assert not table.alarm[:400].any() and table.alarm[450:].all() and "current" in table.causes[450]
 
-    found = scores("mower", "fault.csv", "--smooth", "--watch")
+    found = scores("mower", "fault.csv", *flags)
     wrong = table.label != drive(2).ground
     assert (found["alarms"], found["alarm_rows"]) == (1, table.alarm.sum())
     assert (found["sure"], found["sure_wrong"]) == (table.sure.sum(), (table.sure & wrong).sum())
-    stricter = scores("mower", "fault.csv", "--smooth", "--watch", "--sure-errors", 0.01)
+    stricter = scores("mower", "fault.csv", "--smooth", "--watch")
     assert found["sure"] > max(100, stricter["sure"])
 
 
