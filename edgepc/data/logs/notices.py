@@ -91,6 +91,7 @@ def report_double_labels(runs: Sequence[Run]) -> None:
 
 def report_absent(runs: Sequence[Run], names: Sequence[str]) -> None:
     """A signal that some runs lack gets a note. One that all lack is probably misspelt."""
+    lacking: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for name in names:
         without = [run.name for run in runs if not run.has(name)]
         if len(without) == len(runs):
@@ -101,9 +102,9 @@ def report_absent(runs: Sequence[Run], names: Sequence[str]) -> None:
                 f"If the sensor is absent, give it an empty column, or pass --ignore {name!r}."
             )
         if without:
-            _log.warning(
-                f"{len(without)} of {len(runs)} runs have no signal {name!r}, such as {without[0]!r}"
-            )
+            lacking[tuple(without)].append(name)
+    for poor, signals in lacking.items():
+        _log.warning(f"{len(poor)} of {len(runs)} runs have no signal {listed(signals)}, such as {poor[0]!r}")
 
 
 def _refuse_if_left_out(runs: Sequence[Run], signal: str) -> None:

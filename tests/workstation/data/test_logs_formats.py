@@ -12,7 +12,7 @@ from rosbags.typesys.store import Typestore
 from edgepc.data.logs import describe_logs, read_logs
 from edgepc_device.frontends.windows import WindowStream
 from examples.robot_formats import BAG_KINDS, Topic, write_bag, write_ulog
-from support.logs import BAG_SIGNALS, BAG_START, bag_topics, simulate, write_runs
+from support.logs import BAG_SIGNALS, BAG_START, MOTOR_STATUS, bag_topics, simulate, write_runs
 
 SECONDS = 5
 TIMES = BAG_START + np.arange(SECONDS * 10) / 10
@@ -204,13 +204,18 @@ def test_memory_does_not_grow_with_a_topic_that_is_not_used(tmp_path):
     assert peak < 4e6  # An index of every message takes 6 MB.
 
 
-def test_an_old_sqlite_bag_gives_standard_types_and_names_the_others(tmp_path, caplog):
+@pytest.mark.parametrize("place", [".", "install/share"])
+def test_a_bag_without_definitions_takes_custom_types_from_files(tmp_path, caplog, monkeypatch, place):
+    monkeypatch.setenv("AMENT_PREFIX_PATH", str(tmp_path / "install"))
     folder = bag(tmp_path, grass(), "sqlite")
     with sqlite3.connect(folder / "run.db3") as database:
         database.executescript("DROP TABLE message_definitions; UPDATE schema SET schema_version = 3")
     database.close()
     assert names(read_logs(folder, 1.0)) == [BAG_SIGNALS["ax"], BAG_SIGNALS["az"]]
     assert "'/motor': the bag holds no definition of mower_msgs/msg/Status" in caplog.text
+    (tmp_path / place / "mower_msgs/msg").mkdir(parents=True)
+    (tmp_path / place / "mower_msgs/msg/Status.msg").write_text(MOTOR_STATUS)
+    assert names(read_logs(folder, 1.0)) == list(BAG_SIGNALS.values())
 
 
 def cut_short(path, share, zeros=0):

@@ -54,7 +54,7 @@ def _read_parts(folder: Path, topics: Topics, error: Exception) -> None:
         except ValueError as fault:
             faults.append(str(fault))
     if not files:
-        raise ValueError(f"{folder} cannot be read ({error}). 'ros2 bag reindex' may repair it.")
+        raise ValueError(f"{folder} cannot be read ({error}). Copy the bag's whole folder again.")
     if len(faults) == len(files):
         raise ValueError(faults[0])
     cause = error if (folder / ROS2_METADATA).exists() else f"it has no {ROS2_METADATA}"

@@ -74,7 +74,7 @@ class Topics:
     def _plan(self, connection: Connection) -> _Topic | None:
         name = connection.topic
         try:
-            kind = message_type(connection.msgtype, connection.msgdef)
+            kind = message_type(connection.msgtype, connection.msgdef, self._log.path)
         except NoSignals as reason:
             self._selection.wants([name])  # The topic exists, so a pattern that names it is not misspelt.
             self._log.left_out[name] = str(reason)

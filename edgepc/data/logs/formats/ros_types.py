@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import keyword
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from rosbags.interfaces import MessageDefinition, MessageDefinitionFormat, Nodetype
@@ -29,6 +31,7 @@ _HOUSEKEEPING_TYPES = re.compile(
 _HEADER = "std_msgs/msg/Header"
 _TIME = "builtin_interfaces/msg/Time"
 _NO_SIGNALS = (_HEADER, _TIME, "builtin_interfaces/msg/Duration", "std_msgs/msg/MultiArrayLayout")
+_TYPE_NAME = re.compile(r"\w+/msg/\w+")
 _PLACEHOLDER = "structure_needs_at_least_one_member"  # the one field of an empty message
 _IDL_SEPARATOR = re.compile(r"^=+\nIDL: .*\n", re.MULTILINE)
 
@@ -62,8 +65,7 @@ class MessageType:
     stamp: str | None  # the attribute that holds a message's time
 
 
-@cache
-def message_type(name: str, definition: MessageDefinition) -> MessageType:
+def message_type(name: str, definition: MessageDefinition, bag: Path) -> MessageType:
     """Each type gets a store of its own, so one that cannot be parsed does not stand in the others' way."""
     if name.count("/") == 1:  # as the first releases of ROS 2 wrote it
         name = name.replace("/", "/msg/")
@@ -72,7 +74,7 @@ def message_type(name: str, definition: MessageDefinition) -> MessageType:
     if _HOUSEKEEPING_TYPES.fullmatch(name):
         raise NoSignals("it is ROS's own housekeeping")
     try:
-        store = _store(name, definition)
+        store = _store(name, definition, bag)
         fields = list(_fields(store, name, ""))
     except NoSignals:
         raise
@@ -85,17 +87,11 @@ def message_type(name: str, definition: MessageDefinition) -> MessageType:
     return MessageType(name, store, fields, "stamp" if kinds.get("stamp") == _TIME else None)
 
 
-def _store(name: str, definition: MessageDefinition) -> Typestore:
+def _store(name: str, definition: MessageDefinition, bag: Path) -> Typestore:
+    types: dict[str, Any] = {}
     if definition.format == MessageDefinitionFormat.NONE or not definition.data.strip():
-        # SQLite bags hold definitions from ROS 2 Iron on. The release before it was Humble.
-        if name not in _humble().fielddefs:
-            raise NoSignals(
-                f"the bag holds no definition of {name}. Where that type is installed, "
-                "'ros2 bag convert' can write the bag as MCAP, which holds it"
-            )
-        return _humble()
-    types = {}
-    if definition.format == MessageDefinitionFormat.MSG:
+        _add_from_outside(types, name, bag)
+    elif definition.format == MessageDefinitionFormat.MSG:
         types.update(get_types_from_msg(definition.data, name))
     else:
         for text in filter(str.strip, _IDL_SEPARATOR.split(definition.data)):
@@ -103,6 +99,37 @@ def _store(name: str, definition: MessageDefinition) -> Typestore:
     store = get_typestore(Stores.EMPTY)
     store.register(types)
     return store
+
+
+def _add_from_outside(types: dict[str, Any], name: str, bag: Path) -> None:
+    """A type and those in it. SQLite bags hold no definitions up to ROS 2 Humble."""
+    if name in _humble().fielddefs:
+        types[name] = _humble().fielddefs[name]
+    else:
+        types.update(get_types_from_msg(_definition_file(name, bag).read_text("utf-8"), name))
+    _, members = types[name]
+    for _, (kind, detail) in members:
+        if kind in (Nodetype.ARRAY, Nodetype.SEQUENCE):
+            (kind, detail), _ = detail
+        if kind == Nodetype.NAME and detail not in types:
+            _add_from_outside(types, detail, bag)
+
+
+def _definition_file(name: str, bag: Path) -> Path:
+    """PACKAGE/msg/TYPE.msg, in the bag's folder, in one above it, or in the ROS workspace that is sourced."""
+    installed = [
+        Path(prefix, "share")
+        for prefix in os.environ.get("AMENT_PREFIX_PATH", "").split(os.pathsep)
+        if prefix
+    ]
+    if _TYPE_NAME.fullmatch(name):
+        for folder in (bag, *bag.absolute().parents, *installed):
+            if (folder / f"{name}.msg").is_file():
+                return folder / f"{name}.msg"
+    raise NoSignals(
+        f"the bag holds no definition of {name}. Source the ROS workspace that has it, "
+        f"or put its file beside the bag as {name}.msg"
+    )
 
 
 @cache
