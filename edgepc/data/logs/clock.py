@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from edgepc.data.tables import place_of
+from edgepc.data.tables import Dialect, place_of, read_table
 from edgepc_device.model.circuit import Floats
 
 _log = logging.getLogger(__name__)
@@ -35,8 +35,11 @@ _DAY = 86_400  # seconds
 _TIME_OF_DAY = (
     r"(?P<hours>[01]?\d|2[0-3]):(?P<minutes>[0-5]\d):(?P<seconds>[0-6]\d(?:[.,]\d+)?)\s?(?P<half>[AaPp][Mm])?"
 )
-_DATE_AND_TIME = re.compile(rf"^(?:(?P<date>\d{{1,4}}[-/.]\d\d?[-/.]\d{{1,4}}|\d{{8}}),?\s+)?{_TIME_OF_DAY}$")
-_DATE_ORDERS = ("%Y-%m-%d", "%Y%m%d", "%m-%d-%Y", "%d-%m-%Y", "%m-%d-%y", "%d-%m-%y")
+_DAY_AS_WRITTEN = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d{8}|\d\d?[- ][A-Za-z]{3}[- ]\d{4}"
+_DATE_AND_TIME = re.compile(rf"^(?:(?P<date>{_DAY_AS_WRITTEN}),?\s+)?{_TIME_OF_DAY}$")
+_DATE_ORDERS = ("%Y-%m-%d", "%Y%m%d", "%m-%d-%Y", "%d-%m-%Y", "%m-%d-%y", "%d-%m-%y", "%d-%b-%Y")
+_SPREADSHEET_1970 = 25_569  # A spreadsheet counts days from the end of 1899.
+_ENOUGH_LINES = 10  # to tell a spreadsheet's days from a few times in seconds
 
 
 @dataclass(frozen=True)
@@ -48,10 +51,10 @@ class Clock:
     spare: tuple[str, ...] = ()  # that say the same again
 
     @classmethod
-    def among(cls, path: Path, columns: Sequence[str]) -> Clock:
+    def among(cls, path: Path, columns: Sequence[str], dialect: Dialect) -> Clock:
         found = time_columns(columns)
         if not found:
-            raise no_time_column(path, columns)
+            raise no_time_column(path, columns, dialect)
         if len(found) > 1:
             raise ValueError(
                 f"{path}: the time could be {' or '.join(map(repr, found))}. Leave one out with --ignore."
@@ -61,7 +64,11 @@ class Clock:
         return cls(found[0], date, tuple(name for name in others if name == _SECOND_CLOCK))
 
 
-def no_time_column(path: Path, columns: Sequence[str]) -> ValueError:
+def no_time_column(path: Path, columns: Sequence[str], dialect: Dialect) -> ValueError:
+    try:
+        read_table(path, text=columns, dialect=dialect)
+    except ValueError as error:
+        return error  # such as a title above the header, which is then the real cause
     return ValueError(
         f"{path} has no time column among {', '.join(map(repr, columns)):.200}. "
         "Call it 'time' if it is in seconds, or else 'time_ms', 'time_us' or 'time_ns'."
@@ -116,6 +123,15 @@ def _in_seconds(numbers: Floats, name: str) -> Floats:
     return numbers
 
 
+def from_spreadsheet_days(times: Floats, path: Path) -> Floats:
+    """A spreadsheet may save a date as days, such as 46106.58. As seconds, the log would last under one."""
+    seconds = (times - _SPREADSHEET_1970) * _DAY
+    if len(times) < _ENOUGH_LINES or not (0 < np.ptp(times) < 1 and _YEAR_2000 <= seconds[0] <= _YEAR_2100):
+        return times
+    _log.warning(f"{path}: read the times, such as {times[0]:.12g}, as a spreadsheet's days")
+    return np.round(seconds, 3)  # A spreadsheet keeps milliseconds.
+
+
 def _is_iso(text: str) -> bool:
     return bool(re.fullmatch(r"\d{4}-\d\d-\d\d[ T][\d:.]+", text))
 
@@ -143,7 +159,7 @@ def _local_times(cells: pd.Series[Any], place: str) -> Floats:
 def _midnights(dates: pd.Series[Any], place: str) -> Floats:
     """When each day began. Of day-first and month-first, the order that keeps the days together is taken."""
     day_of_row, days = pd.factorize(dates)
-    dashed = pd.Series([re.sub("[/.]", "-", day) for day in days])
+    dashed = pd.Series([re.sub("[/. ]", "-", day) for day in days])
     orders = [order for order in _DATE_ORDERS if "." not in days[0] or not order.startswith("%m")]
     readings = [
         _since_1970(pd.to_datetime(dashed, format=order, utc=True, errors="coerce")) for order in orders

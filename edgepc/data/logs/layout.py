@@ -108,7 +108,7 @@ def _logs_under(folder: Path, dialect: Dialect) -> dict[Path, list[str]]:
         if time_columns(names):
             logs[path] = names
         else:
-            others[path] = no_time_column(path, names)
+            others[path] = no_time_column(path, names, dialect)
     if not logs:
         raise next(iter(others.values()), ValueError(f"{folder} holds no log: no table, ROS bag or ULog"))
     for reason in others.values():

@@ -144,6 +144,7 @@ CHRISTMAS = "2026-12-25 23:59:58"
         (CHRISTMAS, {"date": "%Y-%m-%d", "time": "%H:%M:%S.%f"}),
         (CHRISTMAS, {"date": "%Y%m%d", "time": "%I:%M:%S.%f %p"}),
         (CHRISTMAS, {"timestamp": "%d/%m/%Y %H:%M:%S.%f"}),
+        (CHRISTMAS, {"time": "%d %b %Y %H:%M:%S.%f"}),
         ("2026-03-04 23:59:58", {"date": "%d/%m/%Y", "time": "%H:%M:%S.%f"}),
         ("2026-03-04 23:59:58", {"date": "%m/%d/%y", "time": "%H:%M:%S.%f"}),
         ("1970-01-01 23:59:58", {"time": "%H:%M:%S.%f"}),
@@ -154,6 +155,19 @@ def test_dates_and_times_of_day_are_read_across_midnight(tmp_path, start, format
     table = read_logs(save(tmp_path / "log.csv", written(imu(), start, **formats)), 1.0)
     np.testing.assert_allclose(table.X, clean.X, atol=1e-4)
     assert table.X.index[0][1] == pd.Timestamp(start, tz="UTC").timestamp() + 1
+
+
+def test_days_from_a_spreadsheet_are_dates(tmp_path):
+    frame = imu()
+    table = read_logs(save(tmp_path / "log.csv", frame.assign(time=46106.5 + frame["time"] / 86400)), 1.0)
+    assert table.X.index[0][1] == pd.Timestamp("2026-03-25 12:00:01Z").timestamp()
+
+
+def test_a_title_above_the_header_is_named_as_the_cause(tmp_path):
+    (tmp_path / "log.csv").write_text("Mower 3\n" + imu().to_csv(index=False))
+    with pytest.raises(ValueError, match="--skip-lines 1"):
+        read_logs(tmp_path, 1.0)
+    assert len(read_logs(tmp_path, 1.0, dialect=Dialect(skip_lines="1")).X) == 3
 
 
 def test_a_date_that_reads_two_ways_gets_a_note(tmp_path, caplog):

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from edgepc.data.logs.clock import Clock, as_seconds
+from edgepc.data.logs.clock import Clock, as_seconds, from_spreadsheet_days
 from edgepc.data.logs.cutting import Track
 from edgepc.data.logs.formats import TEXT
 from edgepc.data.logs.recordings import Log, Marks
@@ -33,7 +33,7 @@ def read_table_log(path: Path, sensor: str, selection: Selection, dialect: Diale
     """Only the columns that are wanted are parsed, so that a fault in another does no harm."""
     columns = column_names(path, dialect)
     names = {column: _names(column, sensor, columns, selection) for column in columns}
-    clock = Clock.among(path, [column for column in columns if not selection.ignores(names[column])])
+    clock = Clock.among(path, [column for column in columns if not selection.ignores(names[column])], dialect)
     label = next((column for column in columns if selection.is_label([column, f"{sensor}.{column}"])), None)
     text = [column for column in (clock.date, label) if column is not None]
     others = [column for column in columns if column not in (clock.time, *text)]
@@ -44,7 +44,7 @@ def read_table_log(path: Path, sensor: str, selection: Selection, dialect: Diale
     times = as_seconds(frame, clock.time, clock.date)
     timed = _timed_rows(frame, times, clock.time)
     frame = frame[timed]
-    times = times[timed]
+    times = from_spreadsheet_days(times[timed], path)
 
     log = Log(path, unused=[names[column][0] for column in (*unwanted, *text)])
     signals = {}
