@@ -8,26 +8,28 @@ from scipy.signal import lfilter
 from edgepc.training.fitting import TrainingSet
 from edgepc_device.model.circuit import Family, Floats, Ints
 from edgepc_device.model.notes.watch import Band
-from edgepc_device.stream.kernels.watch import CALM_BELOW, FOLLOWING, LARGEST_STEP, SETTLING
+from edgepc_device.stream.kernels.watch import CALM_BELOW, FOLLOWING, FOLLOWING_WANDERER, LARGEST_STEP, SETTLING
 
 FEWEST_ROWS = 50  # Fewer say too little about time.
 GLITCH_SHARE = 0.01  # of the values at either end, which are clipped
 
 # A steady feature's tolerance is so many of its moving average's standard deviations,
-AVERAGE_SPREADS = 3.0
+AVERAGE_SPREADS = 3.5
 # plus so many of a single value's: a shift that is small beside the noise is seldom a fault.
 VALUE_SPREADS = 0.5
 # A short training run shows little of what a wandering feature may do, so it gets more.
 WANDERING_SPREADS = 20.0
 BEYOND_TRAINING = 1.25  # No tolerance is below this multiple of the furthest that training strayed.
 
-# A feature wanders if this share of its variance lies between the long blocks of a run,
-WANDERING_SHARE = 0.7
-LONG_BLOCKS = 10
-# unless it moves in a few jumps, as a machine's operating modes do. Then the root mean square of the steps
-# between short blocks is over this many times their median. For a random walk it is 1.5 times.
-JUMPY_RATIO = 3.0
+# Cut each run into short blocks, and into long ones. A feature wanders if much of its variance lies between
+# the short blocks, which noise does not give, and between the long ones, which a cycle does not give.
 SHORT_BLOCKS = 40
+SHORT_SHARE = 0.75
+LONG_BLOCKS = 10
+LONG_SHARE = 0.5
+# It must not move in a few jumps either, as a machine's operating modes do. Then the root mean square of the
+# steps between short blocks is over this many times their median. For a random walk it is 1.5 times.
+JUMPY_RATIO = 4.0
 FEWEST_BLOCK_ROWS = 5
 
 DENSITY_SPREADS = 8.0  # for the surprise, which has a long upper tail, in place of `AVERAGE_SPREADS`
@@ -75,10 +77,11 @@ def classifier_tolerance(surprises: Floats, memory: int) -> float:
 
 def _band(runs: list[Floats], memory: int, wanders: bool) -> Band:
     """Replay the runs as a gauge would see them."""
+    following = FOLLOWING_WANDERER if wanders else FOLLOWING
     baselines = []
     for run in runs:
         start = run[0] if wanders else run[: round(SETTLING * memory)].mean()
-        baselines.append(start + _moving_average(run - start, FOLLOWING * memory))
+        baselines.append(start + _moving_average(run - start, following * memory))
     baseline = np.concatenate(baselines)
     strays = np.concatenate(runs) - baseline
     spreads = WANDERING_SPREADS if wanders else AVERAGE_SPREADS
@@ -95,15 +98,12 @@ def _tolerance(values: Floats, averages: Floats, memory: int, spreads: float) ->
 
 def _wanders(values: Floats, stretch_of_value: Ints) -> bool:
     """Whether a feature drifts within stretches of one run and one class."""
-    slow_squares = 0.0
-    steps = [np.zeros(0)]
-    for stretch in _split(values, stretch_of_value):
-        if len(stretch) >= FEWEST_ROWS:
-            slow_squares += len(stretch) * _block_means(stretch, LONG_BLOCKS).var()
-            steps.append(np.diff(_block_means(stretch, SHORT_BLOCKS)))
-    if slow_squares <= WANDERING_SHARE * len(values) * values.var():
-        return False
-    sizes = np.abs(np.concatenate(steps))
+    stretches = [stretch for stretch in _split(values, stretch_of_value) if len(stretch) >= FEWEST_ROWS]
+    for blocks, share in ((LONG_BLOCKS, LONG_SHARE), (SHORT_BLOCKS, SHORT_SHARE)):
+        between_blocks = sum(len(stretch) * _block_means(stretch, blocks).var() for stretch in stretches)
+        if between_blocks <= share * len(values) * values.var():
+            return False
+    sizes = np.abs(np.concatenate([np.diff(_block_means(stretch, SHORT_BLOCKS)) for stretch in stretches]))
     return bool(_root_mean_square(sizes) < JUMPY_RATIO * np.median(sizes))
 
 

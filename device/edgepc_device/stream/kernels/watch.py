@@ -19,6 +19,7 @@ CALM_BELOW = 0.5  # and stays so until it is back below this one.
 # passed is soon forgotten.
 LARGEST_STEP = 2.0
 FOLLOWING = 20.0  # A baseline remembers this many times more rows than a gauge does.
+FOLLOWING_WANDERER = 1.0  # That of a wandering feature keeps close, so that a jump stands out.
 SETTLING = 2.0  # At the start of a run, baselines find their place within this many memories.
 
 # What `judge` returns.
@@ -135,11 +136,15 @@ def _watch_feature(gauge: Any, value: float, memory: float, frozen: bool) -> Non
         _settle(gauge, value)
     step = min(max((value - gauge.baseline) / gauge.tolerance, -LARGEST_STEP), LARGEST_STEP)
     _move(gauge, step, memory)
-    if settling or gauge.raised or (frozen and not gauge.wanders):
+    if settling or gauge.raised:
         return
-    gauge.baseline += step * gauge.tolerance / (FOLLOWING * memory)
-    gauge.lowest = min(gauge.lowest, gauge.baseline)
-    gauge.highest = max(gauge.highest, gauge.baseline)
+    if gauge.wanders:
+        if abs(step) <= RAISED_ABOVE:
+            gauge.baseline += step * gauge.tolerance / (FOLLOWING_WANDERER * memory)
+    elif not frozen:
+        gauge.baseline += step * gauge.tolerance / (FOLLOWING * memory)
+        gauge.lowest = min(gauge.lowest, gauge.baseline)
+        gauge.highest = max(gauge.highest, gauge.baseline)
 
 
 @kernel(
