@@ -8,7 +8,13 @@ from scipy.signal import lfilter
 from edgepc.training.fitting import TrainingSet
 from edgepc_device.model.circuit import Family, Floats, Ints
 from edgepc_device.model.notes.watch import Band
-from edgepc_device.stream.kernels.watch import CALM_BELOW, FOLLOWING, FOLLOWING_WANDERER, LARGEST_STEP, SETTLING
+from edgepc_device.stream.kernels.watch import (
+    CALM_BELOW,
+    FOLLOWING,
+    FOLLOWING_WANDERER,
+    LARGEST_STEP,
+    SETTLING,
+)
 
 FEWEST_ROWS = 50  # Fewer say too little about time.
 GLITCH_SHARE = 0.01  # of the values at either end, which are clipped
@@ -18,7 +24,7 @@ AVERAGE_SPREADS = 3.5
 # plus so many of a single value's: a shift that is small beside the noise is seldom a fault.
 VALUE_SPREADS = 0.5
 # A short training run shows little of what a wandering feature may do, so it gets more.
-WANDERING_SPREADS = 20.0
+WANDERING_SPREADS = 25.0
 BEYOND_TRAINING = 1.25  # No tolerance is below this multiple of the furthest that training strayed.
 
 # Cut each run into short blocks, and into long ones. A feature wanders if much of its variance lies between

@@ -30,10 +30,10 @@ def calibrate_holds(data: TrainingSet, model: Model, answers: Answers) -> tuple[
     """The signals that can be found stuck, and the held-out answers without the values that are doubted."""
     if len(data.rows) < FEWEST_ROWS:
         return {}, answers
-    if data.times is None and getattr(data, "windows", None) is None:
+    if data.times is None and data.windows is None:
         return _holds_in_any_order(data), answers
 
-    table = SignalTable.of(model, getattr(data, "windows", None))
+    table = SignalTable.of(model, data.windows)
     held, longest, holding_share = _count(data, table.records, answers.indices)
     holds: dict[str, Hold] = {}
     budget = COST_OF_ALL

@@ -37,7 +37,7 @@ def calibrate_watch(
     if data.times is not None:
         calibration = replace(
             calibration,
-            bands=bands.feature_bands(data, memory_for(getattr(data, "windows", None))),
+            bands=bands.feature_bands(data, memory_for(data.windows)),
             pause=data.window + LONGEST_PAUSE * data.step,
         )
     if trials and (data.times is not None or _has_runs(data)):
@@ -47,9 +47,7 @@ def calibrate_watch(
 
 def _has_runs(data: TrainingSet) -> bool:
     """Whether the rows of each group lie together, and so are probably in their order."""
-    return data.groups is not None and len(data.rows) >= memory_for(getattr(data, "windows", None)) * len(
-        data.runs()
-    )
+    return data.groups is not None and len(data.rows) >= memory_for(data.windows) * len(data.runs())
 
 
 def _with_surprise_in_time(
@@ -77,7 +75,7 @@ def _with_surprise_in_time(
     for guess in np.flatnonzero(np.bincount(guesses) >= FEWEST_CLASS_ROWS):
         baselines[guess] = np.median(surprises[guesses == guess])
     tolerance_of = bands.classifier_tolerance if model.classes else bands.density_tolerance
-    tolerance = tolerance_of(surprises - baselines[guesses], memory_for(getattr(data, "windows", None)))
+    tolerance = tolerance_of(surprises - baselines[guesses], memory_for(data.windows))
     return replace(
         calibration,
         baselines=dict(zip(keys, baselines.round(4).tolist(), strict=True)),
