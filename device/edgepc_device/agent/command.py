@@ -3,7 +3,9 @@
   {"id": 7, "x": {"ax_std": 0.4}}          a row; with "label", it is also learned
   {"t": 12.34, "signals": {"ax": 0.1}}     a raw sample, for a bundle trained from logs
   {"id": 7, "label": "ice"}                a late label; or by "from" and "to", or "last"
-  {"op": "save"}                           also status, freeze, resume, reset and explain
+  {"op": "questions", "count": 3}          what to ask the owner; answer with "stretch": true
+  {"op": "save"}                           also status, undo, consolidate, drop_guesses, accept,
+                                           freeze, resume, reset and explain
 
 The state is saved periodically, at the end of the input, and on SIGTERM.
 """
@@ -51,6 +53,13 @@ def _parser() -> argparse.ArgumentParser:
     add("--check", action="store_true", help="validate everything, compile the kernels and exit")
     add("--smooth", action="store_true", default=None, help="filter the class over time")
     add("--watch", action="store_true", default=None, help="raise alarms, and say whether an answer is sure")
+    add(
+        "--sure-errors",
+        type=float,
+        metavar="SHARE",
+        help=f"with --watch: of sure answers that may be wrong (default: {Config.sure_errors})",
+    )
+    add("--gate", metavar="SIGNAL", help="while this signal is 0, learn nothing and raise no alarm")
     add("--rule", choices=RULES, help="how to learn (default: the state's rule, or flow)")
     add(
         "--half-life",
@@ -120,6 +129,8 @@ def open_session(config: Config, *, lock: bool) -> Session:
     learner = open_learner(config.bundle, config.state, config.rule, lock=lock, **options)
     session = Session(Stream(learner, config))
     for name in config.mqtt.signals if config.mqtt else ():
+        if session.stream.gate and session.stream.gate.is_called(name):
+            continue
         if session.stream.signals is None:
             raise ValueError(f"mqtt.signals needs a bundle trained with --logs, and {config.bundle} is not")
         try:

@@ -81,6 +81,15 @@ def _accept(stream: Stream, _message: Message) -> Message:
     return replies.taught(stream.accept())
 
 
+def _consolidate(stream: Stream, _message: Message) -> Message:
+    return replies.consolidated(stream.consolidate())
+
+
+def _drop_guesses(stream: Stream, _message: Message) -> Message:
+    stream.drop_guesses()
+    return _updates(stream)
+
+
 OPERATIONS = {
     "save": Operation(_save),
     "status": Operation(_status),
@@ -90,5 +99,7 @@ OPERATIONS = {
     "explain": Operation(_explain),
     "questions": Operation(_questions, ("count",)),
     "accept": Operation(_accept),
+    "consolidate": Operation(_consolidate),
+    "drop_guesses": Operation(_drop_guesses),
     "undo": Operation(_undo),
 }

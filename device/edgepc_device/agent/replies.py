@@ -42,8 +42,7 @@ def prediction(result: Prediction) -> Message:
 
 def taught(result: Taught) -> Message:
     reply: Message = {"learned": result.learned}
-    if result.start is not None and result.end is not None:
-        reply |= _span(result.start, result.end)
+    reply |= _span(result.start, result.end)
     if result.expired:
         reply["expired"] = True
     if result.frozen:
@@ -51,6 +50,12 @@ def taught(result: Taught) -> Message:
     if result.new_class:
         reply |= _new_class(result.new_class)
     return reply
+
+
+def consolidated(result: Taught) -> Message:
+    """It says "rows", since "learned" is what counts as updates."""
+    reply = taught(result)
+    return {"rows": reply.pop("learned")} | reply
 
 
 def undone(result: Undone) -> Message:
@@ -61,7 +66,9 @@ def question(result: Question) -> Message:
     return {"id": result.id} | _span(result.start, result.end) | {"guess": result.guess}
 
 
-def _span(start: float, end: float) -> Message:
+def _span(start: float | None, end: float | None) -> Message:
+    if start is None or end is None:
+        return {}
     return {"from": round(start, 6), "to": round(end, 6)}
 
 

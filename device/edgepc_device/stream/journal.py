@@ -12,8 +12,10 @@ from dataclasses import dataclass, field
 
 from edgepc_device.learning.learner import Learner
 from edgepc_device.learning.state import State
+from edgepc_device.model.model import Branch
 from edgepc_device.model.vocabulary import Word
 from edgepc_device.stream.history import Entry
+from edgepc_device.stream.results import Undone
 
 MOST_CHAPTERS = 8  # More make an undo quicker, and each holds a copy of what was learned.
 MOST_BYTES = 16 << 20  # of those copies together, so that a large model gets fewer
@@ -30,6 +32,38 @@ class Lesson:
     inferred: bool = False  # whether the rows only look like the one that was labelled
     corrects: dict[Entry, Lesson] = field(default_factory=dict)  # the lessons that it took rows from
     chapter: _Chapter | None = None  # None once it is too old to be taken back
+
+    @property
+    def rows(self) -> int:
+        return len(self.entries)
+
+    def teach(self, learner: Learner) -> None:
+        labels = None if self.label is None else [self.label]
+        for entry in self.entries:
+            if entry.lesson is self:  # Otherwise a later lesson has corrected it.
+                learner.learn(entry.row, labels, self.worth)
+
+    def summary(self) -> Undone:
+        return Undone(self.label, self.rows, self.entries[0].start, self.entries[-1].end)
+
+
+class Guessing(Lesson):
+    """A change of the guesses. It holds no rows, so they all stay open to labels."""
+
+    def __init__(self, guesses: Branch | None, summary: Undone) -> None:
+        super().__init__([], None, 0.0)
+        self._guesses = guesses
+        self._summary = summary
+
+    @property
+    def rows(self) -> int:
+        return max(self._summary.rows, 1)
+
+    def teach(self, learner: Learner) -> None:
+        learner.guess(self._guesses)
+
+    def summary(self) -> Undone:
+        return self._summary
 
 
 @dataclass(eq=False)
@@ -60,7 +94,7 @@ class Journal:
         try:
             if lesson.corrects:
                 self._replay(since=list(lesson.corrects.values()))
-            self._learn(lesson)
+            lesson.teach(self._learner)
         except ValueError:  # The learner refused the label, before it learned a row.
             self._release(lesson)
             if lesson.corrects:
@@ -68,7 +102,7 @@ class Journal:
             raise
         lesson.chapter = chapter
         chapter.lessons.append(lesson)
-        chapter.rows += len(lesson.entries)
+        chapter.rows += lesson.rows
 
     def take_back(self) -> Lesson | None:
         """Undo the latest lesson that someone gave. None if there is none within reach."""
@@ -79,7 +113,7 @@ class Journal:
                 if any(earlier.chapter is None for earlier in lesson.corrects.values()):
                     return None
                 chapter.lessons.remove(lesson)
-                chapter.rows -= len(lesson.entries)
+                chapter.rows -= lesson.rows
                 self._release(lesson)
                 self._replay(since=[lesson, *lesson.corrects.values()])
                 return lesson
@@ -122,10 +156,4 @@ class Journal:
         for chapter in chapters[first:]:
             chapter.before = self._learner.snapshot()
             for lesson in chapter.lessons:
-                self._learn(lesson)
-
-    def _learn(self, lesson: Lesson) -> None:
-        labels = None if lesson.label is None else [lesson.label]
-        for entry in lesson.entries:
-            if entry.lesson is lesson:
-                self._learner.learn(entry.row, labels, lesson.worth)
+                lesson.teach(self._learner)

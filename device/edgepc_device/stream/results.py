@@ -84,14 +84,14 @@ class Prediction:
 
 @dataclass(slots=True)
 class Taught:
-    """What a late label did.
+    """What a late label, or learning with no label, did.
 
     Attributes
     ----------
     learned : int
         The number of rows that were learned.
     start, end : float or None
-        With `stretch`: the time that the label was taken to cover.
+        For a stretch, and from `consolidate`: the time that was covered.
     expired : bool
         Whether the start of the range had already left the history.
     frozen : bool
@@ -118,14 +118,14 @@ class Undone:
         What the rows had been taught as. None if they had been learned without a label.
     rows : int
         How many rows it had taught.
-    start, end : float
-        The time of those rows.
+    start, end : float or None
+        The time of those rows. None if what was undone is `drop_guesses`.
     """
 
     label: Word | None
     rows: int
-    start: float
-    end: float
+    start: float | None
+    end: float | None
 
 
 @dataclass(slots=True)

@@ -270,6 +270,18 @@ class Stream:
         """
         return self._teacher.asker.questions(count)
 
+    def consolidate(self) -> Taught:
+        """Learn from the rows of the history that have no label, by guessing their classes.
+
+        The guesses replace any earlier ones. They are kept apart from what labels taught, and are not merged.
+        Nothing is learned unless the history seems to hold most of the classes.
+        """
+        return self._teacher.consolidate()
+
+    def drop_guesses(self) -> None:
+        """Forget what `consolidate` learned. What labels taught stays."""
+        self._teacher.drop_guesses()
+
     def undo(self) -> Undone | None:
         """Take back the latest teaching. None if there is none since the start or the last reset."""
         undone = self._teacher.undo()

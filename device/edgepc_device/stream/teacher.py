@@ -7,11 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from edgepc_device.learning.guesses import guessed_branch
 from edgepc_device.model.vocabulary import Word
 from edgepc_device.storage.learner import StoredLearner
 from edgepc_device.stream.asker import Asker
+from edgepc_device.stream.consolidation import consolidate
 from edgepc_device.stream.history import Entry, History
-from edgepc_device.stream.journal import Journal, Lesson
+from edgepc_device.stream.journal import Guessing, Journal, Lesson
 from edgepc_device.stream.novelty import Novelty
 from edgepc_device.stream.results import NewClass, Taught, Undone
 from edgepc_device.stream.saving import Saver
@@ -96,6 +98,25 @@ class Teacher:
         taught.end = entries[-1].end
         return taught
 
+    def consolidate(self) -> Taught:
+        """Guess the classes of the history's rows, and learn those guesses in place of any earlier ones."""
+        if not self._learner.classes:
+            raise ValueError("this bundle is a density model, which learns every row without being asked")
+        if self.frozen or not self._history.entries:
+            return Taught(0, frozen=self.frozen)
+        rule = self._learner.rule
+        guesses = consolidate(rule.bundle, rule.current(), self.asker.stretches())
+        if guesses is None:
+            return Taught(0)
+        used = guesses.entries
+        summary = Undone(None, len(used), used[0].start, used[-1].end)
+        self._give(Guessing(guesses.branch, summary))
+        return Taught(summary.rows, summary.start, summary.end)
+
+    def drop_guesses(self) -> None:
+        if guessed_branch(self._learner.rule.current()):
+            self._give(Guessing(None, Undone(None, 0, None, None)))
+
     def contradicts(self, entry: Entry, label: Word) -> bool:
         """Whether someone has labelled this very row as another class."""
         return entry.label is not None and not _is_inferred(entry) and not self.same_class(entry.label, label)
@@ -111,7 +132,7 @@ class Teacher:
         if lesson is None:
             return None
         self._saver.changed(urgent=True)
-        return Undone(lesson.label, len(lesson.entries), lesson.entries[0].start, lesson.entries[-1].end)
+        return lesson.summary()
 
     def reset(self, label: Word | None) -> None:
         # Rows that were learned under a mistyped label may now get the right one.
