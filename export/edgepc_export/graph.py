@@ -15,6 +15,7 @@ from edgepc_device.model.model import Model
 from edgepc_device.model.surgery import assemble, parts
 from edgepc_device.storage.codec import encode_features
 from edgepc_export.builder import FLOAT, Builder
+from edgepc_export.inputs import without_codes
 from edgepc_export.levels import Levels
 
 OPSET, IR_VERSION = 18, 8  # old enough for the runtimes that boards ship with
@@ -73,7 +74,8 @@ def _likelihoods(g: Builder, model: Model) -> tuple[str, str | None]:
     circuits = [
         run[0] if len(run) == 1 else assemble(part for c in run for part in parts(c.copy())) for run in runs
     ]
-    pieces = [Levels(g, circuit).roots for circuit in circuits]
+    rows = without_codes(g, model.schema)
+    pieces = [Levels(g, circuit, rows).roots for circuit in circuits]
     roots = pieces[0] if len(pieces) == 1 else g("Concat", *pieces, axis=0)
     places = np.zeros((len(model.branches), len(model.class_prior)), np.int64)
     first = starts(np.array([len(branch.classes) for branch in model.branches]))

@@ -8,15 +8,29 @@ from functools import cached_property
 import numpy as np
 
 from edgepc_device.model.circuit import LARGEST_STANDARD, Family, Inputs
+from edgepc_device.model.schema import Schema
 from edgepc_export.builder import DOUBLE, FLOAT, INT64, Builder
+
+
+def without_codes(g: Builder, schema: Schema) -> str:
+    """The input `x`, with each sensor's codes replaced as `Schema.encode` replaces them."""
+    rows = "x"
+    for place in range(max(len(feature.codes) for feature in schema.features)):
+        values = np.full(len(schema), np.nan)  # NaN equals nothing
+        stand_ins = np.full(len(schema), np.nan)
+        for index, feature in enumerate(schema.features):
+            if place < len(feature.codes):
+                values[index], stand_ins[index] = np.array(feature.codes[place], np.float64)
+        rows = g("Where", g("Equal", "x", g.constant(values)), g.constant(stand_ins), rows)
+    return rows
 
 
 class Features:
     """The graph's values for one transform. Each is (features, rows), and 0 where a value is missing."""
 
-    def __init__(self, g: Builder, inputs: Inputs) -> None:
+    def __init__(self, g: Builder, inputs: Inputs, rows: str) -> None:
         self._g, self.inputs = g, inputs
-        raw = g("Transpose", "x")
+        raw = g("Transpose", rows)
         present = g("Not", g("IsNaN", raw))
         if (inputs.family != Family.REAL).any():  # A graph cannot refuse, so a value out of range is missing.
             whole = g("Equal", raw, g("Floor", raw))

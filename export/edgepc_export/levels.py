@@ -24,8 +24,10 @@ _FACTORISED = {
 class Levels:
     """Builds a circuit's nodes. `roots` is their (roots, rows) log-likelihood."""
 
-    def __init__(self, g: Builder, circuit: Circuit) -> None:
-        self._g, self._blocks, self._features = g, circuit.blocks(), Features(g, circuit.inputs)
+    def __init__(self, g: Builder, circuit: Circuit, rows: str) -> None:
+        self._g = g
+        self._blocks = circuit.blocks()
+        self._features = Features(g, circuit.inputs, rows)
         self._places: dict[int, tuple[str, int]] = {}  # block -> its tensor, and its index there
         self._lengths: dict[str, int] = {}
         for members in self._groups(circuit):
