@@ -8,6 +8,7 @@ from edgepc.data.logs import describe_logs, read_logs
 from edgepc.data.logs.layout import find_runs
 from edgepc.data.logs.names import class_names
 from edgepc.data.tables import Dialect
+from examples import simulated_logs
 from support.logs import simulate, write_runs
 
 COLUMNS = {"pro": "current,speed", "motor": "current,speed", "extra": "x,y,z,heat"}
@@ -197,6 +198,16 @@ def test_a_column_that_is_not_used_is_not_parsed(tmp_path):
     assert len(read_logs(path, spec).X) == len(read_logs(path, 1.0, signals=["a?"]).X) == 3
 
 
+@pytest.mark.parametrize(
+    ("pattern", "left"), [("imu", ["current"]), ("imu.*", ["current"]), ("*t*", ["ax", "az"])]
+)
+def test_a_wide_pattern_leaves_the_time_alone(tmp_path, pattern, left):
+    runs = write_runs(tmp_path, ["grass"], seconds=4)
+    runs.write_text(runs.read_text().replace("motor0", "drive0"))
+    (tmp_path / "motor0.csv").rename(tmp_path / "drive0.csv")
+    assert names(read_logs(runs, 1.0, ignore=[pattern])) == left
+
+
 def test_an_infinite_range_is_read(tmp_path):
     frame = imu()
     path = save(tmp_path / "log.csv", frame.assign(az=frame["az"].mask(frame.index % 40 == 3, np.inf)))
@@ -311,3 +322,16 @@ def test_a_summary_has_rates_gaps_and_suspect_values(tmp_path):
         "flag": ["constant"],
         "seq": ["only counts up"],
     }
+
+
+def test_the_simulated_logs_hold_one_drive_as_a_table_and_as_a_bag(tmp_path, monkeypatch):
+    monkeypatch.setattr(simulated_logs, "DRIVES", 1)
+    monkeypatch.setattr(simulated_logs, "GARDEN_SECONDS", 20)
+    simulated_logs.main([str(tmp_path)])
+    factory = read_logs(tmp_path / "factory", 2.0, label_from="folder")
+    assert set(factory.y) == {"gravel", "lawn", "long_grass", "paving"}
+    table = read_logs(tmp_path / "new_garden.csv", factory.spec, label="ground")
+    bag = read_logs(tmp_path / "new_garden.bag", 2.0, label="/ground")
+    bag = read_logs(tmp_path / "new_garden.bag", bag.spec, label="/ground")
+    assert bag.y.tolist() == table.y.tolist()
+    np.testing.assert_allclose(bag.X["/blade.blade_current_level"], table.X["blade_current_level"])

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from edgepc.data.logs.clock import Clock, as_seconds, from_spreadsheet_days
+from edgepc.data.logs.clock import Clock, as_seconds, from_spreadsheet_days, time_columns
 from edgepc.data.logs.cutting import Track
 from edgepc.data.logs.formats import TEXT
 from edgepc.data.logs.recordings import Log, Marks
@@ -33,8 +33,12 @@ def read_table_log(path: Path, sensor: str, selection: Selection, dialect: Diale
     """Only the columns that are wanted are parsed, so that a fault in another does no harm."""
     columns = column_names(path, dialect)
     names = {column: _names(column, sensor, columns, selection) for column in columns}
-    clock = Clock.among(path, [column for column in columns if not selection.ignores(names[column])], dialect)
     label = next((column for column in columns if selection.is_label([column, f"{sensor}.{column}"])), None)
+    kept = [column for column in columns if not selection.ignores(names[column])]
+    if not kept and label is None:
+        return Log(path, unused=[own[0] for own in names.values()])
+    # Ignoring settles which of two columns is the time, but a wide pattern must not take the only one.
+    clock = Clock.among(path, kept if time_columns(kept) else columns, dialect)
     text = [column for column in (clock.date, label) if column is not None]
     others = [column for column in columns if column not in (clock.time, *text)]
     wanted = [column for column in others if column not in clock.spare and selection.wants(names[column])]
