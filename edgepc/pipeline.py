@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import logging
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -18,14 +20,16 @@ from edgepc.training.columns import column, finite_column, weight_column
 from edgepc.training.features import describe, encode_labels
 from edgepc.training.fitting import Fit, HeldOut, TrainingSet, Trial
 from edgepc.training.notices import giveaway_notice, precision_notice
-from edgepc.training.settings import Settings, settled
+from edgepc.training.ram import circuit_ram
+from edgepc.training.settings import Settings, in_bytes, settled
 from edgepc.training.smoothing import fit_smoothing
-from edgepc.training.splits import Unit, smallest_unit
+from edgepc.training.splits import Mask, Unit, smallest_unit
 from edgepc_device.learning.kernels.reanchor import reanchored
-from edgepc_device.model.circuit import Floats
+from edgepc_device.model.circuit import Circuit, Floats
 from edgepc_device.model.model import Model
 from edgepc_device.model.notes.windows import WindowSpec
 from edgepc_device.model.vocabulary import Vocabulary
+from edgepc_export.c import ram_needed
 
 MOST_COPIES = 100_000  # Whole weights that add up to more are applied as other weights are.
 
@@ -60,7 +64,6 @@ def train(
     groups: Any = None,
     times: Any = None,
     weights: Any = None,
-    window: float = 0.0,
     windows: WindowSpec | None = None,
     class_order: Sequence[object] = (),
 ) -> Trained:
@@ -100,20 +103,19 @@ def train(
     labels = np.zeros(len(rows), int)
     if y is not None:
         classes, labels = encode_labels(column("y", y, len(rows)), class_order)
-    data = TrainingSet(
-        schema, rows, labels, groups, times, None, windows.seconds if windows else window, windows
-    )
+    data = TrainingSet(schema, rows, labels, groups, times, windows=windows)
     if weights is not None:
         data, classes = _weighted(data, classes, weight_column(weights, len(rows)))
 
-    data, fit = _fit(data, settings)
-    model = _model(data, classes, fit)
-    if settings.reanchor:
-        model = reanchored(model, data.rows, data.labels)
-    for notice in (giveaway_notice(data), precision_notice(model)):
+    data, constant = _screened(data, settings)
+    if settings.ram is None:
+        trained, _ = _trained(data, constant, classes, settings)
+    else:
+        trained = _trained_within(in_bytes(settings.ram), data, constant, classes, settings)
+    for notice in (giveaway_notice(data), precision_notice(trained.model)):
         if notice:
             _log.warning(notice)
-    return Trained(model, data, fit.held_out, fit.trials)
+    return trained
 
 
 def _weighted(data: TrainingSet, classes: Vocabulary, weights: Floats) -> tuple[TrainingSet, Vocabulary]:
@@ -132,20 +134,60 @@ def _weighted(data: TrainingSet, classes: Vocabulary, weights: Floats) -> tuple[
     return replace(data, weights=weights[chosen] / class_means[labels]), classes
 
 
-def _fit(data: TrainingSet, settings: Settings) -> tuple[TrainingSet, Fit]:
-    """The data as the model reads it, and the structure's fit."""
-    # Imported here, so that only Einsum networks wait for torch.
-    structure = import_module(f"edgepc.structures.{settings.structure}.fit")
-    # Version 1 set nothing aside. A run that it began must end on the same rows.
-    if settings.structure == "rat" and structure.was_begun(data, settings):
-        return data, structure.fit(data, settings)
+def _structure(settings: Settings) -> ModuleType:
+    # Imported only now, so that only Einsum networks wait for torch.
+    return import_module(f"edgepc.structures.{settings.structure}.fit")
+
+
+def _screened(data: TrainingSet, settings: Settings) -> tuple[TrainingSet, Mask]:
+    """The data with its sensors' codes replaced, and its constant columns."""
+    # Format 1 set nothing aside. A run that it began must end on the same rows.
+    if settings.structure == "rat" and _structure(settings).was_begun(data, settings):
+        return data, np.zeros(len(data.schema), bool)
     if data.windows is None:  # A window's features hold no codes, though its raw signals may.
         data = with_codes(data)
-    constant = constants.constant_columns(data)
-    if not constant.any():
-        return data, structure.fit(data, settings)
-    fit = structure.fit(constants.only(data, ~constant), settings)
-    return data, constants.with_constants(fit, data, constant)
+    return data, constants.constant_columns(data)
+
+
+def _trained(
+    data: TrainingSet, constant: Mask, classes: Vocabulary, settings: Settings
+) -> tuple[Trained, Circuit]:
+    """The result, and the structure's own circuit, which lacks the constant columns."""
+    own_fit = _structure(settings).fit(constants.only(data, ~constant), settings)
+    fit = constants.with_constants(own_fit, data, constant)
+    model = _model(data, classes, fit)
+    if settings.reanchor:
+        model = reanchored(model, data.rows, data.labels)
+    return Trained(model, data, fit.held_out, fit.trials), own_fit.circuit
+
+
+def _trained_within(
+    limit: int, data: TrainingSet, constant: Mask, classes: Vocabulary, settings: Settings
+) -> Trained:
+    """A structure counts only its own circuit. If the rest does not fit beside that, it gets less room."""
+    room = limit
+    while True:
+        trained, own_circuit = _trained(data, constant, classes, replace(settings, ram=room))
+        needed = ram_needed(trained.model)
+        if needed <= limit:
+            return trained
+        if settings.structure != "mixture":
+            raise ValueError(
+                f"this {settings.structure} model needs {_kilobytes(needed)} of RAM, and ram allows "
+                f"{limit:,} bytes: use structure mixture, which is made to fit"
+            )
+        own = circuit_ram(constants.only(data, ~constant), own_circuit)
+        if own > room:
+            raise ValueError(
+                f"the smallest model of this data needs {_kilobytes(needed)} of RAM, and ram allows "
+                f"{limit:,} bytes: raise it, or use fewer features or classes, or a shorter window"
+            )
+        room = max(0, limit - (needed - own))
+
+
+def _kilobytes(size: int) -> str:
+    """Rounded up, in the form that `ram` takes."""
+    return f"{math.ceil(size / 1024)}k"
 
 
 def _model(data: TrainingSet, classes: Vocabulary, fit: Fit) -> Model:

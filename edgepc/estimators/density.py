@@ -48,6 +48,9 @@ class CircuitDensity(DensityMixin, CircuitEstimator):
         For "rat": a file that lets an interrupted run resume.
     device : str, default "auto"
         For "rat": where to train: "auto", "cpu", "cuda" or "cuda:N".
+    ram : int or str, optional
+        The RAM that the C export may need, learning included: bytes, or a size such as "32k".
+        A mixture is made to fit it. Any other structure is refused if it does not.
     random_state : int, RandomState or Generator, optional
         A seed fixes the result.
 

@@ -8,14 +8,12 @@ from __future__ import annotations
 from dataclasses import fields, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from edgepc.training.fitting import Fit, HeldOut, TrainingSet, Trial
 from edgepc.training.scaling import fit_inputs
+from edgepc.training.splits import Mask
 from edgepc_device.model.circuit import Block, Circuit, Family, Inputs, Ints, Kind, Prior
 from edgepc_device.model.schema import Schema
-
-Mask = NDArray[np.bool_]
 
 ROUNDING = 1e-13  # Values that differ by this share are one value, computed in two ways.
 # The leaf is narrow, so that a move is noticed: a thousandth of the value, or of 1 if that is 0.
@@ -42,12 +40,16 @@ def constant_columns(data: TrainingSet) -> Mask:
 
 def only(data: TrainingSet, columns: Mask) -> TrainingSet:
     """The data with only some of its columns."""
+    if columns.all():
+        return data
     features = [data.schema.features[index] for index in np.flatnonzero(columns)]
     return replace(data, schema=Schema(features, data.schema.named), rows=data.rows[:, columns])
 
 
 def with_constants(fit: Fit, data: TrainingSet, constant: Mask) -> Fit:
     """A fit of the columns that move, as a fit of all columns."""
+    if not constant.any():
+        return fit
     still = only(data, constant)
     inputs = fit_inputs(still.schema, still.rows, warp=True)
     leaves = _leaves(still, inputs, np.flatnonzero(constant))

@@ -32,7 +32,6 @@ class TrainingSet:
     groups: Ints | None = None  # rows that belong on one side of a split, such as the windows of a log
     times: Floats | None = None  # in seconds, if the rows are a sequence
     weights: Floats | None = None  # positive, with a mean of 1 in each class
-    window: float = 0.0  # the seconds of signal behind each row. Rows closer than this overlap.
     windows: WindowSpec | None = None  # how the rows were made from raw signals, if they were
 
     @property
@@ -48,6 +47,11 @@ class TrainingSet:
     @property
     def real_feature_count(self) -> int:
         return sum(feature.family == Family.REAL for feature in self.schema.features)
+
+    @property
+    def window(self) -> float:
+        """The seconds of signal behind each row. Rows that are closer than this overlap."""
+        return self.windows.seconds if self.windows else 0.0
 
     @property
     def worth(self) -> float:

@@ -18,6 +18,7 @@ _ACCEPTED: dict[type, Any] = {
     str: (str, PurePath),
 }
 _RAT = ("rat",)
+_BYTES_IN = {None: 1, "k": 2**10, "m": 2**20}
 _LARGEST_SEED = 2**31 - 1
 
 _log = logging.getLogger(__name__)
@@ -104,6 +105,9 @@ class Settings:
         None, str, "rat: a file that lets an interrupted run resume", structures=_RAT
     )
     device: str = _setting("auto", str, "rat: where to train: auto, cpu, cuda or cuda:N")
+    ram: int | str | None = _setting(
+        None, str, "the RAM of a microcontroller that the model must fit, learning included, such as 32k"
+    )
     random_state: int | None = _setting(None, int, "a seed, which fixes the result", least=0)
 
     def _check_settings(self) -> None:
@@ -111,9 +115,19 @@ class Settings:
         for setting in fields(Settings):
             value = getattr(self, setting.name)
             is_unset = value is None and setting.default is None
-            if not is_unset:
+            if setting.name == "ram" and not is_unset:
+                in_bytes(value)
+            elif not is_unset:
                 _check(setting, value)
         check_device(str(self.device))
+
+
+def in_bytes(ram: object) -> int:
+    """A size that is written as 32768, "32k", "32 KB" or "0.5M"."""
+    size = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) ?(?:([km])i?)?b?", str(ram).strip().lower())
+    if not size:
+        raise ValueError(f"ram must be a number of bytes, or a size such as 32k or 1M, not {ram!r:.60}")
+    return int(float(size[1]) * _BYTES_IN[size[2]])
 
 
 def check_device(name: str) -> None:

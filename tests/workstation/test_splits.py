@@ -7,10 +7,13 @@ from edgepc.pipeline import train
 from edgepc.training.fitting import TrainingSet
 from edgepc.training.settings import Settings
 from edgepc.training.splits import folds, hold_out, smallest_unit
+from edgepc_device.model.notes.windows import WindowSpec
 
 
-def sequence(labels, times, groups=None, window=0.0):
-    return TrainingSet(None, np.zeros((len(labels), 1)), labels, groups, np.array(times, float), None, window)
+def sequence(labels, times, groups=None, windows=None):
+    return TrainingSet(
+        None, np.zeros((len(labels), 1)), labels, groups, np.array(times, float), None, windows
+    )
 
 
 def test_a_run_ends_where_the_group_changes_or_time_jumps():
@@ -31,7 +34,7 @@ def test_whole_runs_are_held_out_where_there_are_enough():
 
 @pytest.mark.parametrize("groups", [None, np.arange(1000) // 500])
 def test_blocks_of_time_keep_overlapping_windows_apart(groups):
-    data = sequence(np.arange(1000) // 500, np.arange(1000) * 0.25, groups, window=4.0)
+    data = sequence(np.arange(1000) // 500, np.arange(1000) * 0.25, groups, WindowSpec(4.0, (), hop=0.25))
     rng = np.random.default_rng(0)
     assert smallest_unit(data) == "blocks"
     for split in [*folds(data, rng), hold_out(data, 0.1, rng)]:

@@ -9,8 +9,9 @@ import numpy as np
 from edgepc.structures.mixture.build import ROWS_PER_COMPONENT, Recipe, Scaling, build_mixture
 from edgepc.structures.mixture.judge import Judge
 from edgepc.structures.mixture.leaves import LARGEST_GROUP, LARGEST_LEAF
+from edgepc.structures.mixture.shrink import recipes_within
 from edgepc.training.fitting import Fit, HeldOut, TrainingSet
-from edgepc.training.settings import Settings
+from edgepc.training.settings import Settings, in_bytes
 from edgepc.training.splits import smallest_unit
 
 COMPONENTS = 8
@@ -37,6 +38,9 @@ def fit(data: TrainingSet, settings: Settings) -> Fit:
     rng = np.random.default_rng(settings.random_state)
     judge = Judge(data, rng)
     recipe = _best_recipe(data, settings, judge)
+    if settings.ram is not None:
+        candidates = recipes_within(data, recipe, in_bytes(settings.ram))
+        recipe = min(candidates, key=judge.loss)
     circuit = build_mixture(data, recipe, rng)
     trials = judge.trials(recipe)
     return Fit(circuit, trials, HeldOut.from_trials(data, trials))
