@@ -96,7 +96,7 @@ def _files_and_folders(paths: Sequence[Path]) -> list[tuple[Path, str]]:
 
 
 def _labelled_by_name(rows: Rows, label_from: str, folders: dict[Path, str], model: Model | None) -> Rows:
-    files = [Path(name) for name in rows.run_names]
+    files = [Path(name) for name in rows.origins]
     if label_from == "folder":
         names = [spelling(folders[file]) for file in files]
     else:
@@ -131,12 +131,12 @@ def _in_order_of_time(rows: Rows, times: Floats, column: str) -> Rows:
     """The rows that have a time. Those of a file that is not in order are sorted."""
     timed = ~np.isnan(times)
     if not timed.any():
-        raise ValueError(f"{rows.run_names[0]}: no row has a time in column {column!r}")
+        raise ValueError(f"{rows.origins[0]}: no row has a time in column {column!r}")
     if not timed.all():
         first = rows.place(int(timed.argmin()))
         _log.warning(f"left out {counted(int((~timed).sum()), 'row')} with no time. The first is {first}.")
     order = []
-    for file, members in zip(rows.run_names, rows.runs(), strict=True):
+    for file, members in zip(rows.origins, rows.runs(), strict=True):
         members = members[timed[members]]
         steps = np.diff(times[members])
         if (steps < 0).sum() > _MOST_STEPS_BACK * np.count_nonzero(steps):

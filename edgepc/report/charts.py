@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.ticker import MaxNLocator, PercentFormatter
@@ -12,6 +13,7 @@ from edgepc.report.drawing import FULL_WIDTH, GREEN, GREY, HALF_WIDTH, ORANGE, c
 from edgepc.report.metrics import BINS, Reliability
 from edgepc_device.model.circuit import Floats
 
+_FEWEST_IN_BIN = 10  # The accuracy of fewer rows is mostly chance, and stays off the line.
 _HISTOGRAM_BARS = 40
 _SMALLEST_RANGE = 5  # points of accuracy. A narrower axis would draw noise as long bars.
 
@@ -20,7 +22,14 @@ def calibration(table: Reliability, noun: str) -> Picture:
     with canvas(HALF_WIDTH, 3.8) as figure:
         top, bottom = figure.subplots(2, sharex=True, height_ratios=[3.5, 1])
         top.plot([0, 1], [0, 1], "--", color=GREY, linewidth=1, label="calibrated")
-        top.plot(table.confidence, table.accuracy, "o-", color=GREEN, label="this model", clip_on=False)
+        sound = table.rows >= _FEWEST_IN_BIN
+        style: dict[str, Any] = {"color": GREEN, "clip_on": False}
+        top.plot(table.confidence[sound], table.accuracy[sound], "o-", label="this model", **style)
+        if not sound.all():
+            few = f"under {_FEWEST_IN_BIN} {noun}s"
+            top.plot(
+                table.confidence[~sound], table.accuracy[~sound], "o", fillstyle="none", label=few, **style
+            )
         top.set(xlim=(0, 1), ylim=(0, 1), ylabel="accuracy")
         top.yaxis.set_major_formatter(PercentFormatter(1))
         top.grid()

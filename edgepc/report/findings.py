@@ -53,6 +53,14 @@ def commonest_class(predictions: Predictions) -> tuple[str, float]:
     return printable(predictions.classes[counts.argmax()]), counts.max() / counts.sum()
 
 
+def doubt(predictions: Predictions) -> str:
+    """A phrase, unless the model is clearly better than guessing. One class alone can show nothing."""
+    _, guessing = commonest_class(predictions)
+    if guessing == 1 or interval(predictions).low > guessing:
+        return ""
+    return f"these {predictions.rows.noun}s do not show that it is better than guessing"
+
+
 def run_range(predictions: Predictions) -> str:
     """How the runs differ, as a phrase. Empty for one run."""
     rows = predictions.rows
@@ -85,9 +93,7 @@ def about_accuracy(predictions: Predictions) -> list[str]:
         f"It is right on {percent(predictions.accuracy)} of {counted(len(rows), rows.noun)} "
         f"({interval(predictions)}). Always answering “{commonest}” would score {percent(guessing)}."
     ]
-    if spread := run_range(predictions):
-        points.append(sentence(spread))
-    return points
+    return points + [sentence(phrase) for phrase in (doubt(predictions), run_range(predictions)) if phrase]
 
 
 def about_classes(predictions: Predictions) -> list[str]:

@@ -9,13 +9,24 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 
 from edgepc.report.content import Picture
-from edgepc.report.drawing import FULL_WIDTH, GREEN, HALF_WIDTH, INK, ORANGE, canvas, picture, short_names
+from edgepc.report.drawing import (
+    FULL_WIDTH,
+    GREEN,
+    GREY,
+    HALF_WIDTH,
+    INK,
+    ORANGE,
+    canvas,
+    picture,
+    short_names,
+)
 from edgepc_device.model.circuit import Floats, Ints
 
 MOST_IN_HALF_WIDTH = 12  # classes of a confusion matrix
 MOST_COLUMNS = 64  # whose names fit side by side in the page's width
 
 _MOST_NUMBERED = 24  # classes; beyond that a cell is too small for its count
+_CELLS_BETWEEN_LINES = 5
 _DARK = 0.7  # a share whose colour needs white text
 _LINE_INCHES = 0.2
 _CHARACTER_INCHES = 0.065
@@ -38,6 +49,10 @@ def confusion_matrix(counts: Ints, classes: Sequence[object]) -> Picture:
         if len(classes) <= MOST_COLUMNS:
             _name_grid(axes, names, names, slanted=len(classes) <= _MOST_NUMBERED)
         axes.set(xlabel="predicted class", ylabel="true class")
+        if len(classes) > MOST_IN_HALF_WIDTH:  # Lines lead the eye from a cell to its names.
+            for border in np.arange(_CELLS_BETWEEN_LINES, len(classes), _CELLS_BETWEEN_LINES) - 0.5:
+                axes.axhline(border, color=GREY, linewidth=0.4)
+                axes.axvline(border, color=GREY, linewidth=0.4)
         if len(classes) <= _MOST_NUMBERED:
             for row, column in np.argwhere(counts):
                 colour = "white" if shares[row, column] > _DARK else INK

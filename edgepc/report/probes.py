@@ -68,10 +68,13 @@ def signals_and_sensors(model: Model, rows: Rows) -> tuple[Parts, Parts]:
 
 
 def _signals_by_sensor(spec: WindowSpec, rows: Rows) -> Mapping[str, Sequence[str]]:
-    """By file or topic. If one file held them all, by the start of their names, as in gyro_x."""
+    """By file or topic. If one file held them all, the axes of a vector are a sensor, and so is gyro_*."""
     if len(rows.sensors) > 1:
         return rows.sensors
-    return _by_first_word([signal.name for signal in spec.signals])
+    names = [signal.name for signal in spec.signals]
+    vectors = [[names[axis] for axis in vector.axes] for vector in spec.vectors]
+    others = [name for name in names if not any(name in axes for axes in vectors)]
+    return {", ".join(axes): axes for axes in vectors} | _by_first_word(others)
 
 
 def _by_first_word(names: Sequence[str]) -> Parts:

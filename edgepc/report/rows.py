@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -44,12 +45,22 @@ class Rows:
 
     @cached_property
     def run_of_row(self) -> Ints:
-        """Each row's index in `run_names`."""
+        """Each row's index in `origins` and `run_names`."""
         return np.asarray(pd.factorize(self.features.index.get_level_values(0))[0])
 
     @cached_property
-    def run_names(self) -> list[str]:
+    def origins(self) -> list[str]:
+        """Each run's name, or each file's path."""
         return [str(name) for name in self.features.index.get_level_values(0).unique()]
+
+    @cached_property
+    def run_names(self) -> list[str]:
+        """The origins, with no folder that all files share."""
+        if self.noun == "window":
+            return self.origins
+        shared_start = os.path.commonprefix(self.origins)
+        folder_length = shared_start.rfind(os.sep) + 1
+        return [path[folder_length:] for path in self.origins]
 
     @property
     def has_groups_of_runs(self) -> bool:

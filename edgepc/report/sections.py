@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from collections import Counter
+
 import numpy as np
 
 from edgepc.report import charts, findings, grids, metrics, timelines
 from edgepc.report.content import Headline, Section, Table, counted, listed, percent, printable
 from edgepc.report.probes import Losses
 from edgepc.report.scoring import FIGURES, Predictions, Scores, Watched
+from edgepc_device.model.circuit import Floats
 
 _CONFIDENCES = (0.0, 0.5, 0.7, 0.8, 0.9, 0.95, 0.99)
 _LEAST_LIKELY_ROWS = 10
 _LOWEST_DRAWN = (
     0.01  # the share of a histogram's rows that join its first bar, so that outliers leave it room
 )
-_MOST_CLASSES_OF_A_RUN = 4
+_MOST_CLASSES_OF_A_RUN = 3
 
 
 def score_headlines(scores: Scores, frozen: Scores | None = None) -> list[Headline]:
@@ -57,18 +60,27 @@ def _run_table(predictions: Predictions) -> Table:
     for run in np.argsort(accuracies, kind="stable"):
         in_run = rows.run_of_row == run
         classes = [predictions.classes[index] for index in np.unique(predictions.truth[in_run])]
-        mistake, share = findings.usual_mistake(predictions, in_run)
         lines.append(
             [
                 printable(rows.run_names[run]),
                 f"{in_run.sum():,}",
                 percent(accuracies[run]),
-                listed(classes, _MOST_CLASSES_OF_A_RUN),
-                f"{mistake} ({percent(share)})" if mistake else "",
+                listed(classes) if len(classes) <= _MOST_CLASSES_OF_A_RUN else counted(len(classes), "class"),
+                _commonest_confusion(predictions, in_run),
             ]
         )
-    header = [rows.run_noun, f"{rows.noun}s", "accuracy", "true classes", "commonest wrong answer"]
+    header = [rows.run_noun, f"{rows.noun}s", "accuracy", "true classes", "commonest mistake"]
     return Table(header, lines, numeric=[1, 2])
+
+
+def _commonest_confusion(predictions: Predictions, chosen: metrics.Mask) -> str:
+    wrong = chosen & ~predictions.right
+    if not wrong.any():
+        return ""
+    pairs = Counter(zip(predictions.truth[wrong].tolist(), predictions.guesses[wrong].tolist(), strict=True))
+    [(pair, count)] = pairs.most_common(1)
+    truth, guess = (printable(predictions.classes[index]) for index in pair)
+    return f"{truth} taken for {guess} ({percent(count / chosen.sum())})"
 
 
 def class_sections(predictions: Predictions, frozen: Predictions | None = None) -> list[Section]:
@@ -176,7 +188,7 @@ def density_sections(scores: Scores) -> list[Section]:
     ]
 
 
-def _density_over_time(scores: Scores, drawn: np.ndarray) -> list[Section]:
+def _density_over_time(scores: Scores, drawn: Floats) -> list[Section]:
     rows = scores.rows
     if rows.times is None:
         return []

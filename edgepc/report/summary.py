@@ -19,8 +19,7 @@ def summary_lines(predictions: Predictions, subject: str) -> list[str]:
         f"{subject}: {percent(predictions.accuracy)} ({findings.interval(predictions)})",
         f"always guessing the commonest class, {commonest}: {percent(guessing)}",
     ]
-    if spread := findings.run_range(predictions):
-        lines.append(spread)
+    lines += filter(None, [findings.doubt(predictions), findings.run_range(predictions)])
     return [*lines, *(f"  {line}" for line in table_lines(_class_table(predictions)))]
 
 

@@ -70,6 +70,7 @@ def test_train_prints_a_score_that_other_data_bears_out(folder):
     said = (folder / "said.txt").read_text()
     assert printed_accuracy(said) == pytest.approx(scores("mower", "test.csv")["accuracy"], abs=0.04)
     assert "held-out stretches of time" in said and "commonest class, grass: 33.3%" in said
+    assert "better than guessing" not in said
     assert re.search(r"gravel +200 +[56]\d\.\d%", said)  # It has a neighbour on either side.
 
 
@@ -92,6 +93,7 @@ def test_held_out_files_show_a_model_that_only_knows_its_runs(tmp_path):
         save(pd.DataFrame(rows, columns=["a", "b"]), tmp_path / "runs" / GROUNDS[run % 2] / f"{run}.csv")
     said = edgepc("train", tmp_path / "runs", "--label-from", "folder", "-o", tmp_path / "b").out
     assert "held-out files" in said and "over 20 files" in said and printed_accuracy(said) < 0.75
+    assert "do not show that it is better than guessing" in said
 
 
 def test_a_file_for_each_class(tmp_path):
