@@ -72,7 +72,7 @@ def run(arguments: Namespace) -> None:
     options.stream_settings(arguments, model)  # refuses bad ones before any file is read
     rows = read_to_score(arguments.data, model, arguments)
     stream = read_to_score(arguments.adapt, model, arguments) if arguments.adapt else None
-    warnings = _overlap_warnings(rows, stream, model)
+    warnings = _overlap_warnings(rows, stream, model, arguments)
     for warning in warnings:
         _log.warning(warning)
     say_notes()
@@ -107,16 +107,20 @@ def run(arguments: Namespace) -> None:
         write_page(evaluation_report(evaluation), arguments.report)
 
 
-def _overlap_warnings(rows: Rows, stream: Rows | None, model: Model) -> list[str]:
+def _overlap_warnings(rows: Rows, stream: Rows | None, model: Model, arguments: Namespace) -> list[str]:
     """A model answers rows that it has learned better than any that it will meet."""
+    from edgepc.cli.inputs import with_nothing_ignored
     from edgepc.report.fingerprint import fingerprint, share_known
 
-    fingerprints = {"the bundle was trained on": model.notes.source.fingerprint}
+    schema = model.schema
+    shares = {}
+    if trained_on := model.notes.source.fingerprint:
+        whole_rows = with_nothing_ignored(rows, model, arguments)
+        shares["the bundle was trained on"] = share_known(whole_rows, schema, trained_on)
     if stream:
-        fingerprints["--adapt teaches"] = fingerprint(stream, model.schema)
+        shares["--adapt teaches"] = share_known(rows, schema, fingerprint(stream, schema))
     warnings = []
-    for learned_by, known in fingerprints.items():
-        share = share_known(rows, model.schema, known) if known else 0.0
+    for learned_by, share in shares.items():
         if share >= _NOTABLE_OVERLAP:
             part = "all" if share == 1 else f"about {share:.0%}"
             warnings.append(

@@ -5,10 +5,12 @@ from __future__ import annotations
 import logging
 from argparse import Namespace
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from edgepc.cli import options
 from edgepc.cli.logs import labels_as_in_training, read_logs_for
+from edgepc.cli.notes import dropping_notes
 from edgepc.cli.tables import has_column, read_tables
 from edgepc.report.content import listed
 from edgepc.report.rows import Rows
@@ -63,6 +65,17 @@ def read_to_score(files: Sequence[Path], model: Model, arguments: Namespace) -> 
         )
     if label_from and not arguments.label_from:
         _check_names_are_classes(list(rows.labels.unique()), label_from, model, arguments.bundle)
+    return rows
+
+
+def with_nothing_ignored(rows: Rows, model: Model, arguments: Namespace) -> Rows:
+    """The rows to score with the features that --ignore or --signals took from them, if the files allow."""
+    lacks_features = (arguments.ignore or arguments.signals) and rows.features.isna().all().any()
+    can_be_read_again = all(path.is_file() or path.is_dir() for path in arguments.data)  # A pipe cannot.
+    if lacks_features and can_be_read_again:
+        plain = Namespace(**vars(arguments) | {"ignore": [], "signals": []})
+        with suppress(ValueError), dropping_notes():
+            return read_to_score(arguments.data, model, plain)
     return rows
 
 

@@ -7,6 +7,7 @@ or the command ends, since only then is their count known.
 from __future__ import annotations
 
 import logging
+import os
 import re
 import sys
 import warnings
@@ -17,7 +18,8 @@ from dataclasses import dataclass, field
 from edgepc.report.content import counted, listed
 
 # A note about a file starts with its path, and perhaps a line: "logs/a 1.csv, line 5".
-_PLACE = re.compile(r"(?:[^'\":]|:(?! ))*?\.[A-Za-z]\w{1,7}(?:, (?:line|row) \d+)?(?=[,: ])")
+_END_OF_PATH = re.compile(r"[,: ]")
+_LINE = re.compile(r", (line|row) \d+")
 # A number, unless it is part of a name in quotes.
 _NUMBER_OR_NAME = re.compile(r"('[^']*')|\d[\d,.]*")
 _MOST_PLACES = 3
@@ -52,6 +54,8 @@ class _Notes(logging.Handler):
         text = record.getMessage()
         place, gist = _place_and_gist(text)
         note = self._waiting.setdefault(gist, _Note(text, place))
+        if place == note.place and text != note.text:  # Other numbers in the same place are other news.
+            note = self._waiting.setdefault(text, _Note(text, place))
         note.count += 1
         if place != note.place:
             note.other_places[place] = None
@@ -64,11 +68,14 @@ class _Notes(logging.Handler):
 
 def _place_and_gist(text: str) -> tuple[str, str]:
     """Where a note was met, and what it has in common with the same note about another file."""
-    place = _PLACE.match(text)
-    if not place:
+    ends = [found.start() for found in _END_OF_PATH.finditer(text[:_LONGEST_PLACE])]
+    # Unlike `Path.exists`, this takes any text.
+    path_end = next((end for end in reversed(ends) if os.path.exists(text[:end])), 0)  # noqa: PTH110
+    if not path_end:
         return "", text
-    rest = text[place.end() :]
-    return place[0], _NUMBER_OR_NAME.sub(lambda found: found[1] or "#", rest)
+    line = _LINE.match(text, path_end)
+    place_end = line.end() if line else path_end
+    return text[:place_end], _NUMBER_OR_NAME.sub(lambda found: found[1] or "#", text[place_end:])
 
 
 @contextmanager

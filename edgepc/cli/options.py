@@ -129,6 +129,8 @@ def _page(text: str) -> Path:
     path = Path(text)
     if path.suffix.lower() not in (".html", ".htm") or path.is_dir():  # so that no table is overwritten
         raise ArgumentTypeError(f"{text} must be a file whose name ends in .html")
+    if file := next((folder for folder in path.parents if folder.is_file()), None):
+        raise ArgumentTypeError(f"{text} cannot be written, because {file} is a file")
     return path
 
 

@@ -91,6 +91,10 @@ def _check_flags(arguments: Namespace) -> None:
         )
     if arguments.hop is not None and not arguments.logs:
         raise ValueError("--hop is for raw logs: add --logs and --window SECONDS")
+    if arguments.report and arguments.report.resolve().is_relative_to(arguments.output.resolve()):
+        raise ValueError(
+            f"--report: {arguments.output} may hold only the bundle, so write the page beside it"
+        )
     if arguments.logs and arguments.category:
         raise ValueError("--category is for tables: the signals of raw logs are numbers")
 
@@ -105,6 +109,8 @@ def _read(arguments: Namespace) -> tuple[Rows, WindowSpec | None]:
     source = Source(arguments.label, arguments.label_from, arguments.time)
     rows = read_tables(arguments.data, source, arguments)
     check_features(rows.features)
+    if rows.times is not None and len(rows) > 1 and rows.times.min() == rows.times.max():
+        raise ValueError(f"--time: every row has the same {source.time!r}. Name a column whose values rise.")
     if _files_are_runs(rows, source):
         rows = replace(rows, groups=rows.run_of_row)
     return rows, None

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -58,9 +58,11 @@ class Rows:
         """The origins, with no folder that all files share."""
         if self.noun == "window":
             return self.origins
-        shared_start = os.path.commonprefix(self.origins)
-        folder_length = shared_start.rfind(os.sep) + 1
-        return [path[folder_length:] for path in self.origins]
+        paths = [Path(origin).parts for origin in self.origins]
+        shared = 0
+        while all(len(parts) > shared + 1 and parts[shared] == paths[0][shared] for parts in paths):
+            shared += 1
+        return [str(Path(*parts[shared:])) for parts in paths]
 
     @property
     def has_groups_of_runs(self) -> bool:

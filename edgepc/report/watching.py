@@ -40,8 +40,8 @@ def about_watching(scores: Scores, watched: Watched) -> list[str]:
     points = []
     if scores.predictions and figures["sure"]:
         points.append(
-            f"sure of {figures['sure']:,} answers ({percent(watched.sure.mean())}), of which "
-            f"{figures['sure_wrong']:,} are wrong ({percent(figures['sure_wrong'] / figures['sure'])})"
+            f"sure of {counted(figures['sure'], 'answer')} ({percent(watched.sure.mean())}), and wrong in "
+            f"{figures['sure_wrong']:,} of them ({percent(figures['sure_wrong'] / figures['sure'])})"
         )
     elif scores.predictions:
         points.append("sure of no answer")

@@ -30,7 +30,13 @@ def test_a_repeated_note_is_said_once_with_its_count(capsys):
     ]
 
 
-def test_the_same_note_about_other_files_names_them(capsys):
+def test_the_same_note_about_other_files_names_them(capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "day 1").mkdir()
+    for name in ["a.csv", *(f"day 1/run {run}.csv" for run in range(1, 7))]:
+        (tmp_path / name).touch()
+    distinct = ["no label in a.csv, line 3.", "no time in a.csv, line 4.", "a.csv: code 99", "a.csv: code 77"]
+    assert len(said(capsys, distinct)) == 4
     notes = [f"day 1/run {run}.csv, line {run}0: left out {run} cells of 'x1'" for run in range(1, 7)]
     first, second = said(capsys, [*notes, "a.csv, line 3: left out 2 cells of 'x2'"])
     assert first.startswith(f"note: {notes[0]} (6 times; also in day 1/run 2.csv, line 20, ")

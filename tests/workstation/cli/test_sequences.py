@@ -117,6 +117,7 @@ def test_evaluate_knows_the_training_rows_in_any_order_and_part(tmp_path):
     both = edgepc("evaluate", "mower", "train.csv", "test.csv", "--report", tmp_path / "page.html")
     assert 45 <= int(re.search(r"trained on about (\d+)%", both.err)[1]) <= 55
     assert 'class="warning">The bundle was trained on about' in (tmp_path / "page.html").read_text("utf-8")
+    assert "trained on all" in edgepc("evaluate", "mower", "train.csv", "--ignore", "current").err
     assert not edgepc("evaluate", "mower", "test.csv").err
     assert "--adapt teaches all of" in edgepc("evaluate", "mower", "test.csv", "--adapt", "test.csv").err
 
@@ -178,10 +179,12 @@ def test_a_density_watches_each_file_afresh_and_changes_no_state(tmp_path):
         ("--label empty", "no row has a label"),
         ("--time empty", "no row has a time"),
         ("--label ground --label-from file", "not allowed with"),
+        ("--time constant", "the same 'constant'"),
+        ("--report train.csv/page.html", "train.csv is a file"),
         ("--hop 1", "add --logs"),
         ("--signals current", "add --logs"),
     ],
 )
 def test_train_refuses_flags_that_do_not_fit(tmp_path, flags, message):
-    table = save(drive(0).assign(empty=""), tmp_path / "t.csv")
+    table = save(drive(0).assign(empty="", constant=5), tmp_path / "t.csv")
     assert message in refusal("train", table, *flags.split(), "-o", tmp_path / "b")
