@@ -13,8 +13,8 @@ from scipy.sparse import issparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_array, check_is_fitted
 
+from edgepc.estimators.frames import filled_frame, new_frame
 from edgepc.estimators.warm_up import WarmUp
-from edgepc.frames import filled_frame, new_frame
 from edgepc.pipeline import train
 from edgepc.training.columns import weight_column
 from edgepc.training.notices import precision_notice

@@ -184,7 +184,8 @@ class CircuitClassifier(ClassifierMixin, CircuitEstimator):
         if classes is learned:
             return proba
         listed_proba = np.zeros((len(proba), len(classes)))
-        listed_proba[:, [classes.find(word) for word in learned.words]] = proba
+        columns = np.array([classes.find(word) for word in learned.words])
+        listed_proba[:, columns] = proba
         return listed_proba
 
     def predict_log_proba(self, X: Any) -> Floats:

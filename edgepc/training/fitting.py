@@ -135,7 +135,7 @@ class HeldOut:
     @classmethod
     def from_trials(cls, data: TrainingSet, trials: Sequence[Trial]) -> HeldOut:
         """Let each trial answer the rows that it held out."""
-        row_parts = [np.zeros(0, np.intp)]
+        row_parts: list[Ints] = [np.zeros(0, np.intp)]
         answer_parts = [np.zeros((0, data.class_count))]
         for trial in trials:
             engine = Engine(Model.trained(data.schema, Vocabulary(()), trial.circuit))

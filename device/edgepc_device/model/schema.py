@@ -115,7 +115,8 @@ class Schema:
         self._has_codes = len(self.codes) > 0
         # The width of a float64 matrix that is already encoded, or None if no matrix is.
         self._plain_width = len(features) if self.takes_indices and not self._has_codes else None
-        self._all_numeric = self.takes_indices and not any(str in map(type, f.categories) for f in features)
+        has_text = any(isinstance(word, str) for feature in features for word in feature.categories)
+        self._all_numeric = self.takes_indices and not has_text
         self._in_order = list(self.names.words)
 
     def __len__(self) -> int:

@@ -66,8 +66,9 @@ class Vocabulary:
         for text, index in self._spelt.items():
             self._folded.setdefault(text.casefold(), []).append(index)
         if len(self._spelt) < len(self.words):
-            twice = next(w for index, w in enumerate(self.words) if self._spelt[spelling(w)] != index)
-            raise ValueError(f"{twice!r} is listed twice")
+            for index, word in enumerate(self.words):
+                if self._spelt[spelling(word)] != index:
+                    raise ValueError(f"{word!r} is listed twice")
 
     def __len__(self) -> int:
         return len(self.words)
@@ -95,7 +96,9 @@ class Vocabulary:
     @cached_property
     def is_text(self) -> bool:
         """Whether no word is a number, or reads as a whole one."""
-        return all(isinstance(w, str) and not _WHOLE_NUMBER.fullmatch(spelling(w)) for w in self.words)
+        return all(
+            isinstance(word, str) and not _WHOLE_NUMBER.fullmatch(spelling(word)) for word in self.words
+        )
 
     def with_word(self, value: object) -> Vocabulary:
         """This vocabulary and one more word, in the type of the others where it can have that type."""

@@ -163,7 +163,7 @@ def _expected_moments(component: Component, mean: Floats, scale: Floats) -> tupl
 
 def _batches(gaps: Ints) -> list[Ints]:
     """The rows that have gaps, in batches of bounded size whose rows have equally many."""
-    batches = []
+    batches: list[Ints] = []
     for count in np.unique(gaps[gaps > 0]):
         alike = np.flatnonzero(gaps == count)
         pieces = 1 + len(alike) * count**2 // _CHUNK

@@ -35,7 +35,9 @@ class Clustering(ABC):
     def __init__(
         self, layout: Layout, network: int, sample: Tensor, roots: Tensor, rng: np.random.Generator
     ) -> None:
-        self._layout, self._shape, self._network = layout, layout.shape, network
+        self._layout = layout
+        self._shape = layout.shape
+        self._network = network
         self._tiers = [level.regions for level in self._shape.levels[::-1]] + [self._shape.leaves]
         self._fit(sample, roots, rng)
 
@@ -83,13 +85,19 @@ class RegionClustering(Clustering):
             problems = [self._problem(place, everyone) for place in places]
             self._centroids.update(zip(places, kmeans(sample, problems, self._shape.units, rng), strict=True))
         # A region of one feature that stays a leaf is in two tiers, and must have one clustering.
-        for place in self._places(self._tiers[-2])[self._shape.levels[0].split * self._shape.repetitions :]:
-            self._centroids[place] = self._centroids[Place(place.repetition, place.region, self._tiers[-1])]
+        *_, above_leaves, leaves = self._tiers
+        split_places = self._shape.levels[0].split * self._shape.repetitions
+        for place in self._places(above_leaves)[split_places:]:
+            self._centroids[place] = self._centroids[Place(place.repetition, place.region, leaves)]
 
     def route(self, values: Tensor, roots: Tensor) -> list[Tensor]:
-        tiers, columns = [roots.expand(1, self._shape.repetitions, -1)], values.T.contiguous()
+        tiers = [roots.expand(1, self._shape.repetitions, -1)]
+        columns = values.T.contiguous()
         for regions in self._tiers[1:]:
-            units = [nearest(columns[self._scope(p)].T, self._centroids[p]) for p in self._places(regions)]
+            units = []
+            for place in self._places(regions):
+                points = columns[self._scope(place)].T
+                units.append(nearest(points, self._centroids[place]))
             tiers.append(torch.stack(units).unflatten(0, (regions, -1)))
         return tiers
 
@@ -140,7 +148,8 @@ class UnitClustering(Clustering):
 
     def _descend(self, values: Tensor, roots: Tensor, rng: np.random.Generator | None) -> list[Tensor]:
         """Send rows down, tier by tier. With `rng`, each unit first clusters the rows that it gets."""
-        shape, edges = self._shape, torch.tensor(self._edges, device=roots.device)
+        shape = self._shape
+        edges = torch.tensor(self._edges, device=roots.device)
         top = roots.new_full((1, shape.repetitions, len(roots)), ABSENT)
         problems = {(None, k): self._problem(Place(0, 0, 1), roots == k) for k in range(shape.roots)}
         for (_, unit), rows, cluster in self._assign(values, problems, shape.repetitions, rng):
@@ -169,7 +178,10 @@ class UnitClustering(Clustering):
             self._centroids.update(zip(problems, found, strict=True))
         for key in problems.keys() - self._centroids.keys():  # no row of the sample came this way
             self._centroids[key] = problems[key].points(values).mean(0, keepdim=True)
-        return [(key, p.rows, nearest(p.points(values), self._centroids[key])) for key, p in problems.items()]
+        assigned = []
+        for key, problem in problems.items():
+            assigned.append((key, problem.rows, nearest(problem.points(values), self._centroids[key])))
+        return assigned
 
     def mixing_clusters(self, sizes: Floats) -> Clusters:
         return self._clusters(None, sizes, np.arange(self._shape.repetitions), self._shape.features)

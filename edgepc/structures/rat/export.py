@@ -23,7 +23,9 @@ class _Builder:
     """Adds blocks repetition by repetition, so that each network's are contiguous."""
 
     def __init__(self, network: Network, counts: Tensor, origin: Origin | None) -> None:
-        self._network, self._shape, self._origin = network, network.shape, origin
+        self._network = network
+        self._shape = network.shape
+        self._origin = origin
         parts = network.per_count(counts.double())
         self._statistics = {layer: layer.statistics(part).cpu().numpy() for layer, part in parts.items()}
         self.blocks: list[Block] = []
@@ -64,7 +66,8 @@ class _Builder:
         return Block(kind, np.array(children), statistics - strength, Prior(strength))
 
     def _leaf_region(self, network: int, place: Place) -> int:
-        position, parts = self._position(network, place), []
+        position = self._position(network, place)
+        parts = []
         for leaves in self._network.leaves:
             features = leaves.scopes[position]
             if not len(features):

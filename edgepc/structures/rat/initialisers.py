@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,6 +31,11 @@ _CLUSTERINGS: dict[str, type[RegionClustering | NodeClustering | UnitClustering]
 # These make all leaf units of a block the same.
 REPEATING = ("leaf", "cluster")
 
+_SAMPLE_VALUES = 2**23
+_LEAST_SAMPLE_ROWS = 1024
+_MOST_SAMPLE_ROWS = 16384
+_REGION_ROWS_PER_UNIT = 128  # A region's k-means has few clusters, so it needs few rows.
+
 
 @dataclass
 class Origin:
@@ -53,20 +59,23 @@ def initialise(
     clusterings = [_cluster(network, plan, table, index, groups[index], rng) for index in clustered]
     tally = _Tally(network, plan, table)
     routed_at_once = _sample_size(plan) // 4
-    for index in deal(groups, -(-max(map(len, groups)) // routed_at_once)):
+    steps = math.ceil(max(map(len, groups)) / routed_at_once)
+    for index in deal(groups, steps):
         tally.add(torch.tensor(index, device=table.device), clusterings)
     return tally.apply(clusterings)
 
 
 def _sample_size(plan: Plan) -> int:
     """The most rows that a k-means sees, so that memory does not grow with them. The others are assigned."""
-    return int(np.clip((1 << 23) // plan.shape.features, 1024, 16384))
+    return int(np.clip(_SAMPLE_VALUES // plan.shape.features, _LEAST_SAMPLE_ROWS, _MOST_SAMPLE_ROWS))
 
 
 def _cluster(
     network: Network, plan: Plan, table: Table, index: int, rows: Ints, rng: np.random.Generator
 ) -> Clustering:
-    size = min(_sample_size(plan), 128 * plan.shape.units) if plan.init == "region" else _sample_size(plan)
+    size = _sample_size(plan)
+    if plan.init == "region":
+        size = min(size, _REGION_ROWS_PER_UNIT * plan.shape.units)
     sample = rng.choice(rows, size, replace=False) if len(rows) > size else rows
     values, roots = _points(plan, table, torch.tensor(sample, device=table.device))
     return _CLUSTERINGS[plan.init](network.layout, index, values, roots, rng)
@@ -83,7 +92,10 @@ class _Tally:
     """Counts of the rows that take each edge and reach each leaf unit."""
 
     def __init__(self, network: Network, plan: Plan, table: Table) -> None:
-        self._network, self._plan, self._table, shape = network, plan, table, network.shape
+        self._network = network
+        self._plan = plan
+        self._table = table
+        shape = network.shape
         self._totals = network.per_count(network.new_counts().double())
         self._part = network.per_count(network.new_counts())
         self._leaf_sizes = torch.zeros(shape.leaves * shape.trees, shape.units, device=table.device).double()
@@ -104,7 +116,8 @@ class _Tally:
             self._add_leaves(rows, units)
 
     def _add_edges(self, network: int, tiers: list[Tensor]) -> None:
-        shape, layers = self._network.shape, self._network.einsums
+        shape = self._network.shape
+        layers = self._network.einsums
         roots = torch.arange(shape.roots, device=tiers[0].device)
         self._totals[self._network.mixing][network] += (tiers[0] == roots[:, None, None]).sum(-1)
         if self._plan.init == "cluster":  # an einsum node has one child, and its weights stay equal
@@ -113,7 +126,9 @@ class _Tally:
             shape.levels[::-1], layers[::-1], tiers, tiers[1:], strict=False
         ):
             total = self._totals[layer].unflatten(0, (level.split, shape.networks, -1))[:, network]
-            unit, left, right = above[: level.split], below[: level.split], below[level.regions :]
+            unit = above[: level.split]
+            left = below[: level.split]
+            right = below[level.regions :]
             block = torch.arange(level.split * shape.repetitions, device=unit.device).view(level.split, -1, 1)
             edge = ((block * level.width + unit) * shape.units + left) * shape.units + right
             total += edge[unit != ABSENT].bincount(minlength=total.numel()).view(total.shape)
@@ -128,8 +143,10 @@ class _Tally:
             self._totals[leaves] += self._part[leaves]
 
     def apply(self, clusterings: list[Clustering]) -> Origin | None:
-        network, repeating = self._network, self._plan.init in REPEATING
-        sizes, pooled_size = self._leaf_sizes, self._leaf_sizes.sum(1, keepdim=True)
+        network = self._network
+        repeating = self._plan.init in REPEATING
+        sizes = self._leaf_sizes
+        pooled_size = self._leaf_sizes.sum(1, keepdim=True)
         for leaves in network.leaves:
             counts = self._totals[leaves].movedim(leaves.unit_axis, -2)
             pooled = counts.sum(-2, keepdim=True)
@@ -143,6 +160,5 @@ class _Tally:
         for layer in sums:
             layer.maximise(self._totals[layer])
         edge_sizes: dict[Layer, Floats] = {layer: self._totals[layer].cpu().numpy().copy() for layer in sums}
-        return Origin(
-            clusterings, edge_sizes, (pooled_size.expand_as(sizes) if repeating else sizes).cpu().numpy()
-        )
+        leaf_sizes = pooled_size.expand_as(sizes) if repeating else sizes
+        return Origin(clusterings, edge_sizes, leaf_sizes.cpu().numpy())

@@ -13,6 +13,14 @@ from edgepc.structures.rat.layers import add_rows
 
 # A start ends when an iteration removes less than this share of its squared error.
 _TOLERANCE = 1e-4
+_SAME_POINT = 1e-5  # a squared distance, as a share of the squared norms, that is only rounding
+# The floats of one batch of problems.
+_CPU_FLOATS = 2**21
+_GPU_FLOATS = 2**27
+# The Gram matrix pays off up to this many rows: for each centroid, for each feature, and in all.
+_GRAM_ROWS_PER_CENTROID = 12
+_GRAM_ROWS_PER_FEATURE = 8
+_MOST_GRAM_ROWS = 4096
 
 
 class Problem(NamedTuple):
@@ -41,7 +49,8 @@ def kmeans(
     """For each problem, the centroids of the clusters that have rows. Rows are in ascending order."""
     draws = torch.tensor(rng.random((len(problems), starts, clusters), np.float32), device=values.device)
     found = [values.new_zeros(0, len(problem.features)) for problem in problems]
-    for batch in _batches(problems, starts * clusters, 1 << (27 if values.is_cuda else 21)):
+    budget = _GPU_FLOATS if values.is_cuda else _CPU_FLOATS
+    for batch in _batches(problems, starts * clusters, budget):
         parts = [problems[index].points(values) for index in batch]
         points = values.new_zeros(len(parts), len(parts[0]), max(part.shape[1] for part in parts))
         for padded, part in zip(points, parts, strict=True):
@@ -56,7 +65,8 @@ def kmeans(
 
 def _batches(problems: Sequence[Problem], centroids: int, budget: int) -> Iterator[list[int]]:
     """Problems of similar size, the largest first, so that little is padding."""
-    order = sorted((i for i, p in enumerate(problems) if len(p.rows)), key=lambda i: -len(problems[i].rows))
+    with_rows = [index for index, problem in enumerate(problems) if len(problem.rows)]
+    order = sorted(with_rows, key=lambda index: -len(problems[index].rows))
     while order:
         rows, features = map(len, problems[order[0]])
         count = max(1, budget // (rows * (features + centroids)))
@@ -72,8 +82,10 @@ class _Space:
     """
 
     def __init__(self, points: Tensor, rows: list[int], centroids: int) -> None:
-        count = points.shape[1]
-        self._points, self._gram = points, count <= min(12 * centroids, 8 * points.shape[2], 4096)
+        _, count, features = points.shape
+        most = min(_GRAM_ROWS_PER_CENTROID * centroids, _GRAM_ROWS_PER_FEATURE * features, _MOST_GRAM_ROWS)
+        self._points = points
+        self._gram = count <= most
         self.vectors = torch.bmm(points, points.mT) if self._gram else points
         self.norms = points.square().sum(-1)[:, None]
         self.real = (torch.arange(count) < torch.tensor(rows)[:, None, None]).to(points.device)
@@ -86,7 +98,8 @@ class _Space:
 def _seed(space: _Space, draws: Tensor) -> Tensor:
     """(problems, starts, rows): each row's nearest k-means++ seed."""
     problems, starts, clusters = draws.shape
-    rows, problem = space.real.shape[-1], torch.arange(problems, device=draws.device)[:, None]
+    rows = space.real.shape[-1]
+    problem = torch.arange(problems, device=draws.device)[:, None]
     distance = space.real.expand(-1, starts, -1).float()
     labels = torch.zeros_like(distance, dtype=torch.int64)
     for cluster in range(min(clusters, rows)):
@@ -95,7 +108,7 @@ def _seed(space: _Space, draws: Tensor) -> Tensor:
         seed = seed[..., 0].clamp_(max=rows - 1)
         norms = space.norms + space.norms[problem, 0, seed][..., None]
         new = torch.sub(norms, space.products(space.vectors[problem, seed]), alpha=2)
-        new *= (new > 1e-5 * norms) & space.real  # a copy of a seed must never become a seed
+        new *= (new > _SAME_POINT * norms) & space.real  # a copy of a seed must never become a seed
         labels.masked_fill_(new < distance, cluster)
         distance = torch.minimum(distance, new) if cluster else new
     return labels
@@ -114,19 +127,20 @@ def _lloyd(space: _Space, labels: Tensor, clusters: int, iterations: int) -> Ten
     for _ in range(iterations):
         products = space.products(sums.view(problems, starts * clusters, -1)).unflatten(1, (starts, clusters))
         own = products.gather(2, labels[:, :, None])[:, :, 0]
-        totals = add_rows(
-            sums.new_zeros(len(sums), 2), (first + labels).flatten(), torch.stack([real, own], -1).view(-1, 2)
-        )
+        size_and_norm = torch.stack([real, own], -1).view(-1, 2)
+        totals = add_rows(sums.new_zeros(len(sums), 2), (first + labels).flatten(), size_and_norm)
         sizes, norms = totals.view(problems, starts, clusters, 2).split(1, -1)
         inverse = sizes.clamp(min=1).reciprocal()
         offset = (norms * inverse**2).masked_fill_(sizes == 0, torch.inf)
         distance, closest = torch.addcmul(offset, products, inverse, value=-2).min(2)
-        before, error = error, ((distance + space.norms) * real).sum(-1)
+        before = error
+        error = ((distance + space.norms) * real).sum(-1)
         running &= before - error > _TOLERANCE * error.abs()
         problem, start, row = ((closest != labels) & space.real & running[..., None]).nonzero().T
         if not len(row):
             break
-        moved, place = space.vectors[problem, row], (problem, start, row)
+        moved = space.vectors[problem, row]
+        place = (problem, start, row)
         add_rows(sums, first[problem, start, 0] + closest[place], moved)
         add_rows(sums, first[problem, start, 0] + labels[place], -moved)
         labels[place] = closest[place]

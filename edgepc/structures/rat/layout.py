@@ -45,7 +45,8 @@ class Shape:
     @cached_property
     def levels(self) -> list[Level]:
         """From the leaves up."""
-        levels, below = [], self.leaves
+        levels = []
+        below = self.leaves
         while below > 1:
             regions = 1 << ((below - 1).bit_length() - 1)
             levels.append(Level(regions, below - regions, self.units if regions > 1 else self.roots))

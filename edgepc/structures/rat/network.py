@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from edgepc.structures.rat.layers import LEAVES, Layer, Leaves, Smoothing, Sums
+from edgepc.structures.rat.layers import Layer, Smoothing, Sums
 from edgepc.structures.rat.layout import Layout
+from edgepc.structures.rat.leaves import LEAVES, Leaves
 from edgepc_device.model.circuit import Inputs
 
 # These count as 0, since their products would be denormal numbers, which are many times slower on a CPU.
@@ -33,21 +34,17 @@ class Network:
     """Every network of a model, evaluated together. Blocks go by region, then network, then repetition."""
 
     def __init__(self, layout: Layout, inputs: Inputs, smoothing: Smoothing, device: str) -> None:
-        self.layout, self.shape, self.inputs = layout, layout.shape, inputs
-        shape, scopes = self.shape, layout.leaf_scopes()
+        self.layout = layout
+        self.shape = layout.shape
+        self.inputs = inputs
+        shape = self.shape
+        scopes = layout.leaf_scopes()
         networks = np.arange(len(scopes)) // shape.repetitions % shape.networks
-        self.leaves: list[Leaves] = [
-            kind(
-                [s[inputs.family[s] == family] for s in scopes],
-                networks,
-                shape.units,
-                inputs,
-                smoothing,
-                device,
-            )
-            for family, kind in LEAVES.items()
-            if family in inputs.family
-        ]
+        self.leaves: list[Leaves] = []
+        for family, kind in LEAVES.items():
+            if family in inputs.family:
+                own_scopes = [scope[inputs.family[scope] == family] for scope in scopes]
+                self.leaves.append(kind(own_scopes, networks, shape.units, inputs, smoothing, device))
         self.einsums = [
             Sums(level.split * shape.trees, level.width, shape.units**2, smoothing) for level in shape.levels
         ]
@@ -81,7 +78,8 @@ class Network:
         return [leaves.encode(columns, complete) for leaves in self.leaves]
 
     def up(self, values: Tensor, complete: bool) -> Trace:
-        shape, encoded = self.shape, self.encode(values, complete)
+        shape = self.shape
+        encoded = self.encode(values, complete)
         logs = self.leaves[0].log_density(encoded[0])
         for leaves, part in zip(self.leaves[1:], encoded[1:], strict=True):
             logs += leaves.log_density(part)
@@ -94,12 +92,14 @@ class Network:
 
     def _einsums_up(self, logs: Tensor, kept: list[tuple[Tensor, Tensor]]) -> Tensor:
         """Between layers, values stay linear, divided by the largest of their block."""
-        trees, peak = self.shape.trees, logs.amax(1, keepdim=True)
+        trees = self.shape.trees
+        peak = logs.amax(1, keepdim=True)
         values = logs.sub_(peak).clamp_(min=-NEGLIGIBLE_NATS - 1).exp_()
         values = values.hardshrink(math.exp(-NEGLIGIBLE_NATS))
         log_peaks = [peak]
         for level, layer in zip(self.shape.levels, self.einsums, strict=True):
-            split, regions = level.split * trees, level.regions * trees
+            split = level.split * trees
+            regions = level.regions * trees
             products = (values[:split, :, None] * values[regions:, None]).flatten(1, 2)
             sums = torch.bmm(layer.weights, products)
             kept.append((products, sums))

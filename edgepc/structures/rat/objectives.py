@@ -16,6 +16,11 @@ from edgepc.structures.rat.workers import Workers
 
 _MASKS = 4099  # dropout patterns, drawn once: a step needs no random numbers, and is the same on any device
 
+# Adam's usual constants: the weight of a new step in the running mean and square, and what avoids 0 / 0.
+_MEAN_RENEWAL = 0.1
+_SQUARE_RENEWAL = 0.001
+_EPSILON = 1e-8
+
 
 class Passes:
     """Passes over the rows in an index: (networks, rows), or (1, rows) if discriminative."""
@@ -23,8 +28,12 @@ class Passes:
     def __init__(
         self, network: Network, plan: Plan, table: Table, workers: Workers, rng: np.random.Generator
     ) -> None:
-        self.network, self._plan, self._table, self._workers = network, plan, table, workers
-        self._counts, self._rows_at_once = network.new_counts(), plan.rows_at_once
+        self.network = network
+        self._plan = plan
+        self._table = table
+        self._workers = workers
+        self._counts = network.new_counts()
+        self._rows_at_once = plan.rows_at_once
         self._parts = network.per_count(self._counts)
         shape = network.shape
         self._classes = torch.arange(shape.networks * shape.roots, device=table.device)
@@ -62,10 +71,12 @@ class Passes:
         return self._workers.add(self._counts)
 
     def _count(self, index: Tensor, discriminative: bool) -> None:
-        values, complete = self._table.take(index), self._table.complete
+        values = self._table.take(index)
+        complete = self._table.complete
         if discriminative and self._plan.dropout:
             hidden = self._hidden[(index + self.mask_shift) % _MASKS]
-            values, complete = values.masked_fill(hidden, math.nan), False
+            values = values.masked_fill(hidden, math.nan)
+            complete = False
         trace = self.network.up(values, complete)
         flows = self._targets(index, trace.roots)
         if discriminative:
@@ -77,16 +88,19 @@ class Passes:
     def score(self, index: Tensor) -> list[float]:
         """What early stopping compares: the right answers if discriminative, and then the objective."""
         self.network.refresh()
-        total, plan = torch.zeros(2, dtype=torch.float64, device=index.device), self._plan
+        total = torch.zeros(2, dtype=torch.float64, device=index.device)
+        plan = self._plan
+        right_answers, total_objective = total.unbind()  # views
         for chunk in self._chunks(index):
             roots = self.network.up(self._table.take(chunk), self._table.complete).roots.double()
             targets = self._targets(chunk, roots)
             objective = roots if plan.labelled else roots.logsumexp(1, keepdim=True)
             if plan.discriminative:
-                total[0] += targets.flatten(0, 1).gather(0, roots.flatten(0, 1).argmax(0)[None]).sum()
+                answers = roots.flatten(0, 1).argmax(0)
+                right_answers += targets.flatten(0, 1).gather(0, answers[None]).sum()
                 likelihood = (1 - plan.cross_entropy) / plan.shape.features * roots
                 objective = plan.cross_entropy * plan.temperature * self._log_posterior(roots) + likelihood
-            total[1] += (targets * objective).sum()
+            total_objective += (targets * objective).sum()
         return self._workers.add(total).tolist()
 
 
@@ -107,7 +121,9 @@ class ExpectationMaximisation(Optimiser):
     """A mini-batch decays the counts and adds its own, so that they always stand for all rows."""
 
     def __init__(self, passes: Passes, steps: int, everything: Tensor) -> None:
-        self._passes, self._steps, self._everything = passes, steps, everything
+        self._passes = passes
+        self._steps = steps
+        self._everything = everything
         self._renewal = 2 / (steps + 1)  # the counts last about half an epoch
         self.state = {"counts": passes.network.new_counts()}
 
@@ -125,8 +141,11 @@ class GradientDescent(Optimiser):
     """Adam, with a rate that falls to 0 along a cosine, or plain SGD."""
 
     def __init__(self, passes: Passes, plan: Plan, steps: int, rows: int) -> None:
-        self._passes, self._plan, self._network = passes, plan, passes.network
-        self._batch, parameters = rows / steps, passes.network.parameters
+        self._passes = passes
+        self._plan = plan
+        self._network = passes.network
+        self._batch = rows / steps
+        parameters = passes.network.parameters
         self._gradient = torch.zeros_like(parameters)
         self._parts = self._network.per_parameter(self._gradient)
         self.state = {name: torch.zeros_like(parameters) for name in ("mean", "square")}
@@ -137,7 +156,9 @@ class GradientDescent(Optimiser):
         steps = len(self._rates)
         done = epoch * steps + torch.arange(steps, dtype=torch.float64)
         decay = (1 + torch.cos(math.pi * done / (steps * self._plan.epochs))) / 2
-        unbiased = (1 - 0.999 ** (done + 1)).sqrt() / (1 - 0.9 ** (done + 1))
+        mean_filled = 1 - (1 - _MEAN_RENEWAL) ** (done + 1)
+        square_filled = 1 - (1 - _SQUARE_RENEWAL) ** (done + 1)
+        unbiased = square_filled.sqrt() / mean_filled
         self._rates.copy_(self._plan.learning_rate * decay * unbiased)
         self._done.zero_()
 
@@ -145,13 +166,14 @@ class GradientDescent(Optimiser):
         counts = self._passes.counts(index, self._plan.discriminative)
         for layer, part in self._network.per_count(counts).items():
             layer.gradient(part, self._parts[layer])
-        parameters, gradient = self._network.parameters, self._gradient
+        parameters = self._network.parameters
+        gradient = self._gradient
         if self._plan.optimiser == "sgd":
             parameters.add_(gradient, alpha=self._plan.learning_rate / self._batch)
             return
-        mean = self.state["mean"].lerp_(gradient, 0.1)
-        square = self.state["square"].lerp_(gradient.square_(), 0.001)
-        scale = torch.sqrt(square, out=gradient).add_(1e-8 * self._batch)
+        mean = self.state["mean"].lerp_(gradient, _MEAN_RENEWAL)
+        square = self.state["square"].lerp_(gradient.square_(), _SQUARE_RENEWAL)
+        scale = torch.sqrt(square, out=gradient).add_(_EPSILON * self._batch)
         parameters.addcdiv_(mean, scale.div_(self._rates[self._done]))
         self._done += 1
 
@@ -162,7 +184,9 @@ class Replay:
     _WARM_UP = 2  # steps that must run as usual first, so that the libraries set themselves up
 
     def __init__(self, optimiser: Optimiser, device: str) -> None:
-        self._optimiser, self._device, self._calls = optimiser, device, 0
+        self._optimiser = optimiser
+        self._device = device
+        self._calls = 0
         self._graph = torch.cuda.CUDAGraph()
 
     def step(self, index: Tensor) -> None:

@@ -22,6 +22,37 @@ from edgepc_device.model.schema import Schema
 
 DISCRIMINATIVE = ("cross_entropy", "hybrid")
 
+# The defaults, which were chosen on held-out rows of MNIST and Fashion-MNIST.
+EPOCHS = 10
+BATCH_SIZE = 100
+LEARNING_RATE = 0.03
+DROPOUT = 0.25
+DEPTH = 3
+UNITS = 16
+REPETITIONS_PER_CLASS = 2
+# Wide leaves over pixels classify better, and narrower ones give a better density.
+CLASSIFIER_PIXEL_FLOOR = 0.5
+DENSITY_PIXEL_FLOOR = 0.05
+
+# Real features are pixels if there are many, enough of them span half the common range,
+# and enough of their values lie at its ends.
+LEAST_PIXELS = 32
+LEAST_SPANNING_SHARE = 0.4
+LEAST_SHARE_AT_ENDS = 0.2
+PIXEL_SAMPLE_ROWS = 1000
+
+# The floats of one pass: few enough for a CPU's cache, and enough to fill a GPU.
+CPU_FLOATS = 2**23
+GPU_FLOATS = 2**28
+LEAST_ROWS_AT_ONCE = 16
+MOST_ROWS_AT_ONCE = 4096
+
+FLOAT_BYTES = 4
+COUNT_BYTES = (
+    64  # A count has some ten float32 companions in training, and three float64 copies in the export.
+)
+CENTROID_BYTES = 12  # for each coordinate, with its copies
+
 
 @dataclass(frozen=True)
 class Plan:
@@ -50,34 +81,38 @@ class Plan:
     @property
     def rows_at_once(self) -> int:
         """How many rows each network takes in one pass."""
-        budget = 1 << (23 if self.device == "cpu" else 28)
-        return int(np.clip(budget // _floats_per_row(self.shape, self.inputs), 16, 4096))
+        budget = CPU_FLOATS if self.device == "cpu" else GPU_FLOATS
+        rows = budget // _floats_per_row(self.shape, self.inputs)
+        return int(np.clip(rows, LEAST_ROWS_AT_ONCE, MOST_ROWS_AT_ONCE))
 
 
 def make_plan(data: TrainingSet, settings: Settings) -> Plan:
-    schema, rows = data.schema, data.rows
-    classes, objective = int(data.labels.max()) + 1, settings.objective
+    schema = data.schema
+    rows = data.rows
+    classes = data.class_count
+    objective = settings.objective
     if settings.leaves == "multivariate":
         raise ValueError("structure rat needs leaves that factorise: use gaussian, or structure mixture")
     if objective in DISCRIMINATIVE and classes < 2:
         raise ValueError(f"objective {objective} needs more than one class: use em or nll")
     pixels = _are_pixels(schema, rows)
+    pixel_floor = CLASSIFIER_PIXEL_FLOOR if data.is_labelled else DENSITY_PIXEL_FLOOR
+    trials = sum(feature.trials or 1 for feature in schema.features)
     init = "region" if settings.init == "auto" else settings.init
     plan = Plan(
         inputs=fit_inputs(schema, rows, warp=not pixels, shared_scale=pixels),
         shape=_shape(len(schema), classes, settings),
-        # Wide leaves over pixels classify better, and narrower ones give a better density.
-        smoothing=Smoothing(floor=0.5 if classes > 1 else 0.05) if pixels else Smoothing(),
+        smoothing=Smoothing(floor=pixel_floor) if pixels else Smoothing(),
         # One feature has no regions to cluster, only the mixing units.
         init="einsum_cluster" if init == "region" and len(schema) == 1 else init,
         objective=objective,
-        epochs=10 if settings.epochs is None else int(settings.epochs),
-        batch_size=settings.batch_size or (None if objective == "em" else 100),
-        learning_rate=0.03 if settings.learning_rate is None else float(settings.learning_rate),
+        epochs=EPOCHS if settings.epochs is None else int(settings.epochs),
+        batch_size=settings.batch_size or (None if objective == "em" else BATCH_SIZE),
+        learning_rate=LEARNING_RATE if settings.learning_rate is None else float(settings.learning_rate),
         cross_entropy=float(settings.hybrid_weight) if objective == "hybrid" else 1.0,
-        dropout=0.25 if objective in DISCRIMINATIVE else 0.0,
+        dropout=DROPOUT if objective in DISCRIMINATIVE else 0.0,
         # The classes of a standard network differ in their weights only, which give no wide margins.
-        temperature=math.sqrt(sum(f.trials or 1 for f in schema.features)) if settings.per_class else 1.0,
+        temperature=math.sqrt(trials) if settings.per_class else 1.0,
         validation=float(settings.validation),
         seed=settings.random_state,
         device=_device(str(settings.device)),
@@ -89,25 +124,29 @@ def make_plan(data: TrainingSet, settings: Settings) -> Plan:
 
 def _shape(features: int, classes: int, settings: Settings) -> Shape:
     networks = classes if settings.per_class else 1
-    roots, units = classes // networks, int(settings.units or 16)
-    repetitions = int(settings.repetitions or 2 * roots)
+    roots = classes // networks
+    units = int(settings.units or UNITS)
+    repetitions = int(settings.repetitions or REPETITIONS_PER_CLASS * roots)
     if features == 1:  # Only a mixing layer is possible, so the components become its children.
-        repetitions, units = repetitions * units, roots
-    return Shape(features, networks, repetitions, int(settings.depth or 3), units, roots)
+        repetitions *= units
+        units = roots
+    return Shape(features, networks, repetitions, int(settings.depth or DEPTH), units, roots)
 
 
 def _are_pixels(schema: Schema, rows: NDArray[Any]) -> bool:
     """Whether many real features share a range and often sit at its end, where a variance would collapse."""
     real = [feature.family == Family.REAL for feature in schema.features]
-    if sum(real) < 32:
+    if sum(real) < LEAST_PIXELS:
         return False
-    sample = rows[:: max(1, len(rows) // 1000)][:, real].astype(np.float64)
-    low, high = np.fmin.reduce(sample), np.fmax.reduce(sample)
-    lowest, highest = np.fmin.reduce(low), np.fmax.reduce(high)
+    sample = rows[:: max(1, len(rows) // PIXEL_SAMPLE_ROWS)][:, real].astype(np.float64)
+    low = np.fmin.reduce(sample)
+    high = np.fmax.reduce(sample)
+    lowest = np.fmin.reduce(low)
+    highest = np.fmax.reduce(high)
     at_an_end = ((sample == lowest) | (sample == highest)).sum()
-    return bool(
-        np.mean(high - low > (highest - lowest) / 2) > 0.4 and at_an_end > np.isfinite(sample).sum() / 5
-    )
+    spanning = high - low > (highest - lowest) / 2
+    seen = np.isfinite(sample).sum()
+    return bool(spanning.mean() > LEAST_SPANNING_SHARE and at_an_end > LEAST_SHARE_AT_ENDS * seen)
 
 
 def _device(name: str) -> str:
@@ -122,20 +161,22 @@ def _device(name: str) -> str:
 
 
 def _floats_per_row(shape: Shape, inputs: Inputs) -> int:
+    """What one row takes in a pass: each feature's three powers, and each block's products and sums."""
     leaves = 3 * shape.features + shape.units * int((inputs.family == Family.CATEGORY).sum())
     return shape.trees * (leaves + shape.leaves * shape.units * (2 * shape.units + 4))
 
 
 def memory_needed(plan: Plan, rows: int) -> int:
     """An estimate of the peak, in bytes, beside the rows themselves."""
-    shape, inputs = plan.shape, plan.inputs
+    shape = plan.shape
+    inputs = plan.inputs
     per_unit = np.select([inputs.family == Family.REAL, inputs.family == Family.COUNT], [3, 2], inputs.size)
     weights = sum(level.split * level.width for level in shape.levels) * shape.units**2
     counts = shape.trees * (int(per_unit.sum()) * shape.units + weights)
     edges = sum(level.width for level in shape.levels) * shape.units**2 * shape.trees
     centroids = min(edges, rows * len(shape.levels)) * shape.features * (plan.init == "einsum_cluster")
-    # A count has some ten float32 companions in training, and three float64 copies in the export.
-    return 64 * counts + 12 * centroids + 4 * plan.rows_at_once * _floats_per_row(shape, inputs)
+    floats = plan.rows_at_once * _floats_per_row(shape, inputs)
+    return COUNT_BYTES * counts + CENTROID_BYTES * centroids + FLOAT_BYTES * floats
 
 
 def _check_memory(plan: Plan, rows: int) -> None:
@@ -145,7 +186,8 @@ def _check_memory(plan: Plan, rows: int) -> None:
         limits["this container"] = int(limit)
     if plan.device != "cpu":
         limits[plan.device] = torch.cuda.mem_get_info(plan.device)[1]
-    needed, place = memory_needed(plan, rows), min(limits, key=limits.__getitem__)
+    needed = memory_needed(plan, rows)
+    place = min(limits, key=limits.__getitem__)
     if needed > limits[place]:
         raise ValueError(
             f"this network needs about {needed / 2**30:,.1f} GiB of memory, and {place} has "

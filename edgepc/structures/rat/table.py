@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,15 +13,19 @@ from torch import Tensor
 from edgepc_device.model.circuit import Inputs, Ints
 
 PADDING = -1  # in an array of row numbers: no row. It reads the last row, which then gets no flow
-_VALUES_AT_ONCE = 1 << 19
+_VALUES_AT_ONCE = 2**19
+_MOST_GPU_SHARE = 0.25  # of its free memory, that the values may take
 
 
 class Table:
     def __init__(self, inputs: Inputs, rows: NDArray[Any], labels: Ints, device: str) -> None:
-        self._inputs, self._rows, self.device = inputs, rows, device
+        self._inputs = inputs
+        self._rows = rows
+        self.device = device
         self.labels = torch.tensor(labels, dtype=torch.int64, device=device)
         # A GPU would wait for the transform, so it keeps the values if they fit easily.
-        fits = device != "cpu" and 4 * rows.size < torch.cuda.mem_get_info(device)[0] / 4
+        free_bytes = 0 if device == "cpu" else torch.cuda.mem_get_info(device)[0]
+        fits = rows.size * np.dtype(np.float32).itemsize < _MOST_GPU_SHARE * free_bytes
         self._values = torch.empty(rows.shape, device=device) if fits else None
         total, seen = np.zeros((2, len(inputs)))
         step = max(1, _VALUES_AT_ONCE // len(inputs))
@@ -43,7 +48,8 @@ class Table:
         if self._values is not None:
             return self._values[index]
         values = torch.empty(*index.shape, len(self._inputs))
-        flat, step = index.flatten().cpu().numpy(), max(1, _VALUES_AT_ONCE // len(self._inputs))
+        flat = index.flatten().cpu().numpy()
+        step = max(1, _VALUES_AT_ONCE // len(self._inputs))
         for first, part in zip(range(0, len(flat), step), values.flatten(0, -2).split(step), strict=True):
             part.copy_(torch.from_numpy(self._inputs.learnable(self._rows[flat[first : first + step]])))
         return values.to(self.device)
@@ -51,7 +57,7 @@ class Table:
 
 def deal(groups: list[Ints], steps: int, rng: np.random.Generator | None = None) -> Ints:
     """(steps, groups, rows): each group's rows, spread evenly over the steps and shuffled by `rng`."""
-    width = -(-max(map(len, groups)) // steps)
+    width = math.ceil(max(map(len, groups)) / steps)
     dealt = np.full((len(groups), width, steps), PADDING)
     for hand, rows in zip(dealt, groups, strict=True):
         hand.reshape(-1)[: len(rows)] = rng.permutation(rows) if rng else rows

@@ -1,7 +1,19 @@
-"""A training run: initialise, then go through the epochs, with validation, early stopping and resuming."""
+"""A training run: initialise, then go through the epochs, with validation, early stopping and resuming.
+
+Experiments can change the plan, and look at the network between epochs. None of this is public.
+
+    data = TrainingSet(*describe(X, "binomial"), labels)
+    settings = Settings(objective="nll", learning_rate=0.2, batch_size=100, validation=0)
+    plan = replace(make_plan(data, settings), optimiser="sgd")
+    training = Training(plan, data)                # initialises
+    for epoch in training.epochs():                # 0 before training, then 1, 2, ...
+        training.log_likelihood(test_rows)         # (rows, classes), from torch
+        training.circuit()
+"""
 
 from __future__ import annotations
 
+import math
 import secrets
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -15,8 +27,8 @@ from edgepc.progress import progress
 from edgepc.structures.rat.checkpoint import Checkpoint, Position
 from edgepc.structures.rat.export import to_circuit
 from edgepc.structures.rat.initialisers import REPEATING, initialise
-from edgepc.structures.rat.layers import log_constant
 from edgepc.structures.rat.layout import Layout
+from edgepc.structures.rat.leaves import log_constant
 from edgepc.structures.rat.network import Network
 from edgepc.structures.rat.objectives import (
     ExpectationMaximisation,
@@ -33,7 +45,9 @@ from edgepc.training.splits import Split, hold_out
 from edgepc_device.model.circuit import Circuit, Floats, Ints
 
 _FEWEST_HELD_OUT = 30  # fewer rows could not tell one epoch from the next, and are better learned from
-_JITTER = 0.05
+_JITTER = 0.05  # the noise that parts identical units
+_LEAST_PATIENCE = 3  # epochs without a gain before training stops
+_PATIENCE_DIVISOR = 3  # A long run waits for a third of its epochs.
 
 
 class Training:
@@ -82,13 +96,11 @@ class Training:
 
     def epochs(self) -> Iterator[int]:
         """Train. Yields the number of epochs done, before the first and after each."""
-        plan, position, parameters = self._plan, self._position, self.network.parameters
-        steps = -(-len(self._learned) // (plan.batch_size or len(self._learned)))
-        optimiser: Optimiser = (
-            ExpectationMaximisation(self._passes, steps, self._index(self._learned))
-            if plan.objective == "em"
-            else GradientDescent(self._passes, plan, steps, len(self._learned))
-        )
+        plan = self._plan
+        position = self._position
+        parameters = self.network.parameters
+        steps = math.ceil(len(self._learned) / plan.batch_size) if plan.batch_size else 1
+        optimiser = self._optimiser(steps)
         state = {"parameters": parameters, "best": parameters.clone(), **optimiser.state}
         for name, tensor in self._saved.items():
             state[name].copy_(tensor)
@@ -97,8 +109,9 @@ class Training:
             self._break_symmetry()
         replay = self._table.resident and self._workers.count == 1 and steps > 1
         step = Replay(optimiser, plan.device).step if replay else optimiser.step
+        patience = max(_LEAST_PATIENCE, plan.epochs // _PATIENCE_DIVISOR)
         for _ in progress(range(position.epoch, plan.epochs), "training"):
-            if len(self._held_out) and position.epoch - position.best_epoch >= max(3, plan.epochs // 3):
+            if len(self._held_out) and position.epoch - position.best_epoch >= patience:
                 break
             optimiser.begin_epoch(position.epoch)
             self._run_epoch(step, steps)
@@ -110,6 +123,11 @@ class Training:
             parameters.copy_(state["best"])
         if self._checkpoint and self._workers.rank == 0:
             self._checkpoint.remove()
+
+    def _optimiser(self, steps: int) -> Optimiser:
+        if self._plan.objective == "em":
+            return ExpectationMaximisation(self._passes, steps, self._index(self._learned))
+        return GradientDescent(self._passes, self._plan, steps, len(self._learned))
 
     def _rng(self) -> np.random.Generator:
         """Each epoch has its own, so that a resumed run draws what the first would have."""
@@ -123,7 +141,8 @@ class Training:
 
     def _run_epoch(self, step: Callable[[Tensor], None], steps: int) -> None:
         self._position.epoch += 1
-        plan, rng = self._plan, self._rng()
+        plan = self._plan
+        rng = self._rng()
         self._passes.mask_shift.fill_(int(rng.integers(1 << 30)))
         batches = deal(self._groups(self._learned, plan.discriminative), steps, rng)
         for index in torch.tensor(batches, device=plan.device):
@@ -137,24 +156,24 @@ class Training:
         if len(self._held_out):
             score = self._passes.score(self._index(self._held_out, self._plan.discriminative))
             if position.best_score is None or score > position.best_score:
-                position.best_score, position.best_epoch = score, position.epoch
+                position.best_score = score
+                position.best_epoch = position.epoch
                 best.copy_(self.network.parameters)
 
     def finish(self) -> Fit:
         """Go through all epochs. EM then takes one more step, so that it learns the held-out rows too."""
         for _ in self.epochs():
             pass
-        if self._plan.objective != "em" or not len(self._held_out):
-            circuit = self.circuit()
-            trials = [Trial(circuit, self._held_out)] if len(self._held_out) else []
-            return Fit(circuit, trials, HeldOut.from_trials(self._data, trials))
-        all_rows = self._data.repeated(np.arange(len(self._labels)))
-        counts = self._passes.counts(self._index(all_rows))
-        trial = Trial(to_circuit(self.network, counts, None), self._held_out)
-        self.network.maximise(counts)
-        return Fit(
-            to_circuit(self.network, counts, self._origin), [trial], HeldOut.from_trials(self._data, [trial])
-        )
+        if self._plan.objective == "em" and len(self._held_out):
+            all_rows = self._data.repeated(np.arange(len(self._labels)))
+            counts = self._passes.counts(self._index(all_rows))
+            tried = to_circuit(self.network, counts, None)
+            self.network.maximise(counts)
+            circuit = to_circuit(self.network, counts, self._origin)
+        else:
+            tried = circuit = self.circuit()
+        trials = [Trial(tried, self._held_out)] if len(self._held_out) else []
+        return Fit(circuit, trials, HeldOut.from_trials(self._data, trials))
 
     def circuit(self) -> Circuit:
         """The network as it is now. This takes a pass over the training rows, for the flows."""
@@ -163,7 +182,9 @@ class Training:
     def log_likelihood(self, rows: NDArray[Any]) -> Floats:
         """(rows, classes): log p(x | class) of encoded rows, as the network is now."""
         self.network.refresh()
-        inputs, step, parts = self._plan.inputs, self._plan.rows_at_once, []
+        inputs = self._plan.inputs
+        step = self._plan.rows_at_once
+        parts = []
         for first in range(0, len(rows), step):
             values = torch.tensor(inputs.learnable(rows[first : first + step]), device=self._plan.device)
             roots = self.network.up(values[None].float(), not values.isnan().any()).roots

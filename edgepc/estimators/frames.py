@@ -19,7 +19,8 @@ def new_frame(schema: Schema, rows: Floats) -> pd.DataFrame:
 
 def filled_frame(schema: Schema, rows: Floats, given: pd.DataFrame) -> pd.DataFrame:
     """A copy of `given` whose gaps hold the values of encoded rows. Its index and other columns stay."""
-    result, gaps = given.copy(), np.isnan(schema.encode(given))
+    result = given.copy()
+    gaps = np.isnan(schema.encode(given))
     positions = schema.match(given.columns) if schema.named else range(len(schema))
     for position, values, gap in zip(positions, decode(schema, rows), gaps.T, strict=True):
         if gap.any():
@@ -29,7 +30,8 @@ def filled_frame(schema: Schema, rows: Floats, given: pd.DataFrame) -> pd.DataFr
 
 def _filled_column(column: pd.Series, values: NDArray[Any], gap: NDArray[np.bool_]) -> pd.Series:
     """In the column's own type, if it has values that show what that is."""
-    numeric, dtype = values.dtype.kind in "fiu", column.dtype
+    numeric = values.dtype.kind in "fiu"
+    dtype = column.dtype
     if gap.all() and not (numeric and dtype.kind in "fiub") and not isinstance(dtype, pd.CategoricalDtype):
         return pd.Series(values)
     if numeric and pd.api.types.infer_dtype(column) == "boolean":
