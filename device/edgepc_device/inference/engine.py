@@ -1,26 +1,39 @@
-"""A model, compiled for the numba kernels."""
+"""A model, laid out for the numba kernels."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NoReturn
+from functools import cached_property
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edgepc_device.inference.kernels import flow, predict, tiles
-from edgepc_device.inference.kernels import layout as L
+from edgepc_device.inference.kernels.arena import aligned_zeros
 from edgepc_device.inference.kernels.derive import derive
+from edgepc_device.inference.kernels.flow import INVALID, learn
 from edgepc_device.inference.kernels.plan import lay_out
+from edgepc_device.inference.kernels.predict import (
+    FACTORY_GIVEN,
+    LOG_JOINT,
+    LOG_PROB,
+    PROBA,
+    UNITS,
+    predict,
+    score,
+)
+from edgepc_device.inference.kernels.tiles import predict_batch, workspace_size
 from edgepc_device.model.circuit import Floats
 from edgepc_device.model.model import Model
 
 BATCH_ROWS = 100  # From here on, vector lanes hold rows instead of units.
+NO_ANSWERS = np.zeros((0, 0))  # for a caller that only wants rows learned
 
-_empty = np.empty
+_empty = np.empty  # Looking it up would show in the time of one row.
 
 # Another evaluator of the factory branch: from rows to their (rows, classes) log-likelihoods.
 Factory = Callable[[Floats], Floats]
+Labels = NDArray[np.intp]
 
 
 class Engine:
@@ -28,86 +41,107 @@ class Engine:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.buffers = self._ints, self._singles, self._doubles = lay_out(model)
-        self._classes, self._stats = len(model.class_prior), model.branches[-1].circuit.stats
-        self._predict, self._one_answer = predict.predict.unchecked, (1, self._classes)
+        plan = lay_out(model)
+        self.memory = plan.memory  # the first argument of a kernel
+        self.buffers = plan.memory.buffers
+        self.scores = (
+            plan.scores
+        )  # the decayed counts of labelled rows, and of the factory's and the model's hits
+        self.record = plan.track_record  # see kernels/trust.py
+        self._fields = plan.fields
+        self._classes = len(model.class_prior)
+        self._one_answer = (1, self._classes)
         for index, branch in enumerate(model.branches):
-            derive(*self.buffers, branch.circuit.stats, index, np.arange(len(branch.circuit)))
+            derive(self.memory, index, np.arange(len(branch.circuit)))
+
+    @cached_property
+    def _predict(self) -> Any:
+        return predict.unchecked(self.memory.type)
+
+    @cached_property
+    def _learn(self) -> Any:
+        return learn.unchecked(self.memory.type)
 
     def rederive(self, blocks: Sequence[int]) -> None:
         """Take up changes to the statistics of some blocks of the last branch."""
-        branches = self.model.branches
-        derive(*self.buffers, branches[-1].circuit.stats, len(branches) - 1, np.array(blocks, np.intp))
+        derive(self.memory, len(self.model.branches) - 1, np.array(blocks, np.intp))
 
     @property
     def trust(self) -> float:
         """`Model.trust`, as learning has moved it."""
-        return float(self._doubles[L.TRUST])
-
-    @property
-    def scores(self) -> Floats:
-        """A view of the decayed counts of labelled rows, and of the factory's and the model's hits."""
-        return self._doubles[L.SCORED : L.ADAPTED_HITS + 1]
+        return float(self._fields["trust"])
 
     def proba(self, rows: Floats, factory: Factory | None = None) -> Floats:
         if factory is not None or len(rows) != 1:
-            return self._run(rows, self._classes, predict.PROBA, factory)
+            return self._run(rows, self._classes, PROBA, factory)
         out = _empty(self._one_answer)  # A robot's usual call, in which Python is a third of the time.
-        if not self._predict(self._ints, self._singles, self._doubles, rows, out, predict.PROBA):
+        if not self._predict(self.memory, rows, out, PROBA):
             self.refuse(rows)
         return out
 
     def log_joint(self, rows: Floats) -> Floats:
         """(rows, classes): log p(x, y)."""
-        return self._run(rows, self._classes, predict.LOG_JOINT)
+        return self._run(rows, self._classes, LOG_JOINT)
 
     def log_prob(self, rows: Floats, factory: Factory | None = None) -> Floats:
         """(rows,): log p(x)."""
-        return self._run(rows, 1, predict.LOG_PROB, factory)[:, 0]
+        return self._run(rows, 1, LOG_PROB, factory)[:, 0]
 
     def assess(self, rows: Floats) -> tuple[Floats, Floats, Floats]:
         """`proba`, `log_joint` and `log_prob` from one pass."""
         classes = self._classes
-        out = self._run(rows, 2 * classes + 1, predict.PROBA | predict.LOG_JOINT | predict.LOG_PROB)
+        out = self._run(rows, 2 * classes + 1, PROBA | LOG_JOINT | LOG_PROB)
         return out[:, :classes], out[:, classes:-1], out[:, -1]
 
     def assess_row(self, row: Floats) -> list[float]:
         """For a matrix of one row: the probability of each class, and then log p(x)."""
-        return self._run(row, self._classes + 1, predict.PROBA | predict.LOG_PROB).tolist()[0]
+        return self._run(row, self._classes + 1, PROBA | LOG_PROB).tolist()[0]
 
     def unit_values(self, rows: Floats) -> Floats:
         """(rows, units): the log-values in the last branch, without the Jacobian or binomial coefficients."""
-        return self._run(rows, int(self.model.branches[-1].circuit.unit_start[-1]), predict.UNITS)
+        return self._run(rows, int(self.model.branches[-1].circuit.unit_start[-1]), UNITS)
 
-    def learn(self, rows: Floats, labels: NDArray[np.intp], worth: float = 1.0) -> None:
+    def learn(self, rows: Floats, labels: Labels, worth: float = 1.0, out: Floats = NO_ANSWERS) -> int:
         """Score rows, and add them by their flows to the last branch, which must be local.
 
-        Each row counts for `worth` rows, which must be above 0.
-        """
-        if not flow.learn.unchecked(
-            self._ints, self._singles, self._doubles, self._stats, rows, labels, worth
-        ):
-            self.refuse(rows)
+        Each row counts for `worth` rows, which must be above 0. `out`, a C-ordered (rows, classes), gets the
+        probabilities of each row from just before it was learned.
 
-    def score(self, rows: Floats, labels: NDArray[np.intp], worth: float = 1.0) -> None:
-        """Add valid labelled rows to `scores`, before a rule learns them."""
-        predict.score(*self.buffers, rows, labels, worth)
+        Returns 0, unless the rule is due to review the model. Then it stops, and returns the rows learned.
+        """
+        learned = self._learn(self.memory, rows, labels, worth, out)
+        if learned == INVALID:
+            self.refuse(rows)
+        return learned
+
+    def score(self, rows: Floats, labels: Labels, worth: float = 1.0, out: Floats = NO_ANSWERS) -> None:
+        """Like `learn` for valid rows, but leaves the learning to the caller."""
+        score(self.memory, rows, labels, worth, out)
 
     def _run(self, rows: Floats, columns: int, wanted: int, factory: Factory | None = None) -> Floats:
-        if factory is None:
-            out = np.empty((len(rows), columns))
-        else:
-            out, given, wanted = (
-                np.zeros((len(rows), self._classes)),
-                factory(rows),
-                wanted | predict.FACTORY_GIVEN,
-            )
+        if factory is not None:
+            given = factory(rows)
+            out = np.zeros((len(rows), self._classes))
             out[:, : given.shape[1]] = given
-        if len(rows) >= BATCH_ROWS and wanted < predict.UNITS:
-            valid = tiles.predict(*self.buffers, rows, out, wanted, tiles.workspace(self._ints))
-        else:
-            valid = predict.predict.compiled(self._ints, self._singles, self._doubles, rows, out, wanted)
-        if not valid:
+            return self._row_by_row(rows, out, wanted | FACTORY_GIVEN)
+        out = np.empty((len(rows), columns))
+        if len(rows) < BATCH_ROWS or wanted == UNITS:
+            return self._row_by_row(rows, out, wanted)
+        size = workspace_size(int(self._fields["place_count"]), int(self._fields["widest"]))
+        left_out = np.empty(len(rows), np.intp)
+        count = predict_batch(self.memory, rows, out, wanted, aligned_zeros(size, np.float32), left_out)
+        if count == len(rows):
+            return self._row_by_row(rows, out, wanted)
+        if count:
+            others = left_out[:count]
+            answers = np.empty((count, columns))
+            if not predict(self.memory, rows[others], answers, wanted):
+                self.refuse(rows)
+            out[others] = answers
+        return out
+
+    def _row_by_row(self, rows: Floats, out: Floats, wanted: int) -> Floats:
+        if not predict(self.memory, rows, out, wanted):
             self.refuse(rows)
         return out
 

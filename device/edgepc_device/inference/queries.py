@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgepc_device.inference.engine import Engine
-from edgepc_device.inference.filling import ANY_CLASS, Way, fill
+from edgepc_device.inference.filling import Way, fill
+from edgepc_device.inference.kernels.fill import ANY_CLASS
 from edgepc_device.model.circuit import Family, Floats, Ints
 from edgepc_device.model.schema import Schema
 from edgepc_device.model.vocabulary import Vocabulary, is_missing, suggestion
@@ -94,7 +95,9 @@ def decode(schema: Schema, rows: Floats) -> list[NDArray[Any]]:
     """The columns of encoded rows that have nothing missing."""
     columns = []
     for feature, column in zip(schema.features, rows.T, strict=True):
-        values = column if feature.family == Family.REAL else column.astype(np.int64)
+        values = (
+            feature.with_codes_restored(column) if feature.family == Family.REAL else column.astype(np.int64)
+        )
         columns.append(feature.vocabulary.array[values] if feature.categories else values)
     return columns
 

@@ -26,6 +26,13 @@ LARGEST_STANDARD = 1e12
 # A value this many scales from the centre is a glitch: it is scored, but learned as missing.
 LARGEST_LEARNED = 1e3
 
+# A real or binomial feature's statistics. A multivariate leaf has one COUNT, and all its SUMS together.
+COUNT, SUMS, SQUARES = range(3)
+GAUSSIAN_STATS = 3
+BINOMIAL_STATS = 2  # It keeps no squares.
+# A `Prior` as `Circuit.priors` holds it. The spread takes up all the rest.
+STRENGTH, FLOOR, DOF, SPREAD = range(4)
+
 
 class Kind(IntEnum):
     """What a block's units compute. The comments give the shape of one unit's statistics."""
@@ -129,6 +136,10 @@ class Prior:
     # Gaussian leaves: a variance for each feature. Multivariate leaves: a lower triangle, row by row.
     spread: Floats = field(default_factory=lambda: np.zeros(0))
 
+    def packed(self) -> Floats:
+        """As `Circuit.priors` holds it."""
+        return np.concatenate([[self.strength, self.floor, self.dof], self.spread])
+
 
 NO_PRIOR = Prior()
 
@@ -197,10 +208,7 @@ class Circuit:
         width = np.array([block.width for block in blocks], np.int32)
         first = starts(width)
         empty = np.zeros(0)
-        packed = {
-            prior: np.r_[prior.strength, prior.floor, prior.dof, prior.spread].tobytes()
-            for prior in dict.fromkeys(block.prior for block in blocks)
-        }
+        packed = {prior: prior.packed().tobytes() for prior in dict.fromkeys(block.prior for block in blocks)}
         distinct = list(dict.fromkeys(packed.values()))
         place = dict(zip(distinct, starts(np.array([len(p) // 8 for p in distinct])), strict=False))
         return cls(

@@ -69,7 +69,8 @@ def leaf_rows(leaf: Block) -> Floats:
     return leaf.stats[:, :, 0].max(axis=1)
 
 
-def _rows_per_unit(blocks: list[Block], index: int) -> float:
+def rows_per_unit(blocks: list[Block], index: int) -> float:
+    """How many rows the units of one block count, on average."""
     while blocks[index].kind == Kind.PRODUCT:
         index = blocks[index].links[0]
     block = blocks[index]
@@ -83,7 +84,7 @@ def scaled_down(circuit: Circuit, rows: float) -> Circuit:
     """
     blocks, factors = circuit.blocks(), np.ones(len(circuit))
     for root in circuit.root_blocks:
-        factors[circuit.below(circuit.unit_start[root])] = rows / max(_rows_per_unit(blocks, root), rows)
+        factors[circuit.below(circuit.unit_start[root])] = rows / max(rows_per_unit(blocks, root), rows)
     priors: dict[tuple[Prior, float], Prior] = {}
     for index, (block, factor) in enumerate(zip(blocks, factors.tolist(), strict=True)):
         prior = block.prior

@@ -67,8 +67,6 @@ def test_kernels_run_with_no_writable_folder(start, tmp_path):
 
 def test_kernels_compile_to_vector_instructions():
     pointer = numba.types.CPointer(numba.float32)
-    function = numba.njit(numba.float32(pointer, numba.int64, pointer), no_cpython_wrapper=True)(
-        exponentiate.py_func
-    )
+    function = numba.njit(numba.float32(pointer, numba.int64, pointer), no_cpython_wrapper=True)(exponentiate)
     assembly = function.inspect_asm(function.signatures[0])
     assert re.search(r"v?(fmadd\d+|mul)ps|fmla\s+v\d+\.4s", assembly) and "expf" not in assembly

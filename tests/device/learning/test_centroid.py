@@ -9,8 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from edgepc import CircuitClassifier
 from edgepc.estimators import fitted_model
 from edgepc_device import Runtime
-from edgepc_device.learning.kernels.reanchor import LEAST_CLUSTER, reanchored
 from edgepc_device.learning.learner import Learner
+from edgepc_device.learning.reanchor import LEAST_CLUSTER, reanchored
 from edgepc_device.model.circuit import Anchor, Block, Circuit, Clusters, Family, Inputs, Kind
 from edgepc_device.model.model import Model
 from edgepc_device.model.schema import Feature, Schema

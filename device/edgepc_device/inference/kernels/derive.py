@@ -1,12 +1,11 @@
-"""From statistics to the float32 parameters that `evaluate.py` reads. A block's parameters are:
+"""From statistics to the float32 parameters that the upward pass reads. A block's parameters are:
 
-Gaussian      means, -1 / (2 variance) and log-normalisers, each (features, units); their total (units,)
-binomial      logits and trials * log(1 - p), each (features, units); the total of the latter (units,)
+Gaussian      three planes, each (features, units): means, CURVATURE and NORMALISER; then a total (units,)
+binomial      two such planes: logits and LOG_NONE; then a total (units,)
 categorical   log-probabilities (values of all features, units)
 einsum        weights (right, left, units)
 sum           log-weights (children, units)
-multivariate  the log-normaliser for each number of observed features. Then per unit: the mean, a vector
-              that starts with -log det / 2, and the precision as panels (columns / LANES, rows, LANES)
+multivariate  see `multivariate.py`
 """
 
 import math
@@ -14,32 +13,63 @@ from typing import Any
 
 from numba import types
 
-from edgepc_device.inference.kernels import layout as L
-from edgepc_device.inference.kernels.jit import inline, inner, kernel
-from edgepc_device.inference.kernels.layout import Memory, Pointer, padded
+from edgepc_device.inference.kernels.jit import inline, inline_for, inner, kernel
+from edgepc_device.inference.kernels.layout import (
+    BINOMIAL,
+    CATEGORICAL,
+    CHUNK,
+    EINSUM,
+    GAUSSIAN,
+    MEMORY,
+    MULTIVARIATE,
+    SUM,
+    Block,
+    Memory,
+    stats_of,
+)
+from edgepc_device.inference.kernels.moments import invert_scatter, mass_of
+from edgepc_device.inference.kernels.multivariate import log_root_of, mean_of, panel_start, triangle_of
 from edgepc_device.inference.kernels.simd import (
     HALF,
     LANES,
-    add_scaled,
+    Pointer,
     at,
     load,
     load_doubles,
     log,
     maximum,
+    minimum,
+    padded,
     rounded,
-    short_loops,
     splat,
     splat_double,
-    start,
     store,
     where,
 )
-from edgepc_device.model.circuit import TINY
+from edgepc_device.model.circuit import (
+    BINOMIAL_STATS,
+    COUNT,
+    DOF,
+    FLOOR,
+    GAUSSIAN_STATS,
+    SPREAD,
+    SQUARES,
+    STRENGTH,
+    SUMS,
+    TINY,
+)
+
+CURVATURE = 1  # -1 / (2 variance)
+NORMALISER = 2  # -log(2 pi variance) / 2
+GAUSSIAN_TOTAL = 3  # of the normalisers
+LOG_NONE = 1  # the log-probability of no success
+BINOMIAL_TOTAL = 2  # of those
+
+_LARGEST_ODDS = 1e37  # It and its inverse are normal float32 numbers.
 
 
 @inline
 def _log_shares(counts: Pointer, size: int, strength: float, out: Pointer, stride: int) -> None:
-    short_loops()
     mass = size * strength
     for index in range(size):
         mass += counts[index]
@@ -48,173 +78,148 @@ def _log_shares(counts: Pointer, size: int, strength: float, out: Pointer, strid
 
 
 @inline
-def _gaussian(block: Pointer, moments: Pointer, prior: Pointer, out: Pointer) -> None:
-    short_loops()
-    width, plane, strength, combined = block[L.WIDTH], block[L.FAN] * block[L.WIDTH], prior[0] + TINY, 0.0
-    for position in range(block[L.FAN]):
-        count, first, second = moments[3 * position], moments[3 * position + 1], moments[3 * position + 2]
-        mean = first / (count + TINY)
-        scatter = max(second - first * mean, 0.0)
-        variance = (scatter + strength * prior[3 + position]) / (count + strength) + prior[1]
+def _gaussian(block: Block, stats: Pointer, strength: float, out: Pointer) -> None:
+    plane = block.fan * block.width
+    normalisers = 0.0
+    for position in range(block.fan):
+        moments = at(stats, position * GAUSSIAN_STATS)
+        mean = moments[SUMS] / (moments[COUNT] + TINY)
+        scatter = moments[SQUARES] - moments[SUMS] * mean
+        scatter = (scatter if scatter > 0 else 0.0) + strength * block.prior[SPREAD + position]
+        variance = scatter / (moments[COUNT] + strength) + block.prior[FLOOR]
         normaliser = -math.log(2 * math.pi * variance) / 2
-        out[position * width] = mean
-        out[plane + position * width] = -0.5 / variance
-        out[2 * plane + position * width] = normaliser
-        combined += normaliser
-    out[3 * plane] = combined
+        own = at(out, position * block.width)
+        own[0] = mean
+        own[CURVATURE * plane] = -0.5 / variance
+        own[NORMALISER * plane] = normaliser
+        normalisers += normaliser
+    out[GAUSSIAN_TOTAL * plane] = normalisers
 
 
 @inline
-def _binomial(m: Memory, block: Pointer, moments: Pointer, strength: float, out: Pointer) -> None:
-    short_loops()
-    width, plane, combined = block[L.WIDTH], block[L.FAN] * block[L.WIDTH], 0.0
-    links, sizes = at(m.ints, block[L.LINKS]), at(m.singles, L.SIZE * m.ints[L.STRIDE])
-    # Divisions and logarithms are most of an update's cost, so they are taken many vectors at a time.
-    successes = at(m.singles, m.ints[L.SCRATCH_SINGLES])
-    failures, one = at(successes, L.CHUNK), splat(1)
-    for first in range(0, block[L.FAN], L.CHUNK):
-        count = min(L.CHUNK, block[L.FAN] - first)
-        for lane in range(count):
-            own = at(moments, 2 * (first + lane))
-            successes[lane] = own[1] + strength
-            failures[lane] = max(own[0] * (sizes[links[first + lane]] - 1.0) - own[1], 0.0) + strength
-        for lane in range(0, count, LANES):
-            odds = maximum(load(successes, lane) / load(failures, lane), splat(1e-37))
-            odds = where(splat(1e37) - odds, odds, splat(1e37))
-            rounded_away = where(one - odds, odds - ((one + odds) - one), splat(0))  # makes it log1p
-            store(successes, lane, log(odds))
-            store(failures, lane, log(one + odds) + rounded_away)
-        for lane in range(count):
-            none = (1.0 - sizes[links[first + lane]]) * failures[lane]
-            out[(first + lane) * width], out[plane + (first + lane) * width] = successes[lane], none
-            combined += none
-    out[2 * plane] = combined
+def _to_logarithms(successes: Pointer, failures: Pointer, count: int) -> None:
+    """Replace the successes with log(odds), and the failures with log(1 + odds)."""
+    one = splat(1)
+    for first in range(0, count, LANES):
+        odds = load(successes, first) / load(failures, first)
+        odds = minimum(maximum(odds, splat(1 / _LARGEST_ODDS)), splat(_LARGEST_ODDS))
+        rounded_away = where(one - odds, odds - ((one + odds) - one), splat(0))  # makes it log1p
+        store(successes, first, log(odds))
+        store(failures, first, log(one + odds) + rounded_away)
 
 
-@inline
-def _einsum(block: Pointer, counts: Pointer, strength: float, out: Pointer) -> None:
-    short_loops()
-    left, right, mass = block[L.LEFT], block[L.RIGHT], 0.0
-    for pair in range(left * right):
+@inline_for(BINOMIAL)
+def _binomial(memory: Memory, block: Block, stats: Pointer, strength: float, out: Pointer) -> None:
+    """Divisions and logarithms are most of an update's cost, so they are taken many vectors at a time."""
+    plane = block.fan * block.width
+    all_none = 0.0
+    for first in range(0, block.fan, CHUNK):
+        count = min(CHUNK, block.fan - first)
+        links = at(block.links, first)
+        for lane in range(count):
+            moments = at(stats, (first + lane) * BINOMIAL_STATS)
+            failures = moments[COUNT] * (memory.sizes[links[lane]] - 1.0) - moments[SUMS]
+            memory.successes[lane] = moments[SUMS] + strength
+            memory.failures[lane] = (failures if failures > 0 else 0.0) + strength
+        _to_logarithms(memory.successes, memory.failures, count)
+        for lane in range(count):
+            log_none = (1.0 - memory.sizes[links[lane]]) * memory.failures[lane]
+            own = at(out, (first + lane) * block.width)
+            own[0] = memory.successes[lane]
+            own[LOG_NONE * plane] = log_none
+            all_none += log_none
+    out[BINOMIAL_TOTAL * plane] = all_none
+
+
+@inline_for(CATEGORICAL)
+def _categorical(memory: Memory, block: Block, counts: Pointer, strength: float, out: Pointer) -> None:
+    for position in range(block.fan):
+        size = int(memory.sizes[block.links[position]])
+        _log_shares(counts, size, strength, out, block.width)
+        counts = at(counts, size)
+        out = at(out, size * block.width)
+
+
+@inline_for(EINSUM)
+def _einsum(memory: Memory, block: Block, counts: Pointer, strength: float, out: Pointer) -> None:
+    mass = 0.0
+    for pair in range(block.unit_stats):
         mass += counts[pair] + strength
-    for i in range(left):
-        for j in range(right):
-            out[(j * left + i) * block[L.WIDTH]] = max((counts[i * right + j] + strength) / mass, TINY)
-
-
-@inner
-def invert(matrix: Pointer, size: int, stride: int, least: float) -> float:
-    """Invert, in place, a symmetric matrix with eigenvalues of at least `least`. Returns its log det."""
-    log_determinant = 0.0
-    for k in range(size):
-        line = at(matrix, k * stride)
-        pivot = max(line[k], least)
-        log_determinant += math.log(pivot)
-        line[k] = 1.0
-        for column in range(size):
-            line[column] /= pivot
-        for row in range(size):
-            if row != k:
-                other = at(matrix, row * stride)
-                factor, other[k] = other[k], 0.0
-                add_scaled(other, line, -factor, size)
-    return log_determinant
+    for left in range(block.left):
+        for right in range(block.right):
+            weight = (counts[left * block.right + right] + strength) / mass
+            out[(right * block.left + left) * block.width] = weight if weight > TINY else TINY
 
 
 @inline
-def ridge_step(mass: float) -> float:
-    """The largest power of two up to `mass`."""
-    return math.ldexp(0.5, math.frexp(mass)[1])
-
-
-@inline
-def inverse_of(m: Memory, block: Pointer, unit: int) -> Pointer:
-    """A unit's inverse of (scatter + prior + ridge), in padded rows, followed by that matrix's log det."""
-    return at(m.doubles, block[L.INVERSES] + unit * block[L.INVERSE_SIZE])
+def inverse_of(block: Block, unit: int) -> Pointer:
+    """What `invert_scatter` gave for a multivariate unit. Only a local branch keeps it."""
+    return at(block.inverses, unit * block.unit_inverse)
 
 
 @inner
-def publish(m: Memory, block: Pointer, unit: int, moments: Pointer) -> None:
+def publish(memory: Memory, block: Block, unit: int) -> None:
     """Round a multivariate unit's mean and precision to float32."""
-    size, rows, inverse = block[L.FAN], padded(block[L.FAN]), inverse_of(m, block, unit)
-    mean = L.mean_of(m, block, unit)
-    mass, m.doubles[L.EVALUATED] = moments[0] + m.doubles[block[L.PRIOR]] + TINY, False
+    memory.is_evaluated = False
+    size = block.fan
+    moments = stats_of(block, unit)
+    mass = mass_of(moments, block.prior)
+    inverse = inverse_of(block, unit)
+    mean = mean_of(block, unit)
     for position in range(size):
-        mean[position] = moments[1 + position] / (moments[0] + TINY)
-    mean[rows] = (size * math.log(mass) - inverse[size * rows]) / 2
+        mean[position] = moments[SUMS + position] / (moments[COUNT] + TINY)
+    log_root_of(block, unit)[0] = (size * math.log(mass) - inverse[size * padded(size)]) / 2
     for column in range(0, size, LANES):
-        panel = at(mean, rows + LANES + column * rows)
-        for row in range(size):
-            line = at(inverse, row * rows + column)
+        panel = at(triangle_of(block, unit), panel_start(size, column))
+        for row in range(size - column):
+            line = at(inverse, (column + row) * padded(size) + column)
             store(panel, row * LANES, rounded(load_doubles(line, 0) * splat_double(mass)))
             store(panel, row * LANES + HALF, rounded(load_doubles(line, HALF) * splat_double(mass)))
-
-
-@inline
-def _multivariate(m: Memory, block: Pointer, unit: int, moments: Pointer, prior: Pointer) -> None:
-    short_loops()
-    size, rows, matrix = block[L.FAN], padded(block[L.FAN]), inverse_of(m, block, unit)
-    sums, products, strength = at(moments, 1), at(moments, 1 + size), prior[0] + TINY
-    ridge, entry = prior[1] * ridge_step(moments[0] + strength), 0
-    for row in range(size):
-        mean = sums[row] / (moments[0] + TINY)
-        for column in range(row + 1):
-            value = products[entry] - mean * sums[column] + strength * prior[3 + entry]
-            matrix[row * rows + column] = matrix[column * rows + row] = value
-            entry += 1
-        matrix[row * rows + row] += ridge
-        for column in range(size, rows):
-            matrix[row * rows + column] = 0.0
-    matrix[size * rows] = invert(matrix, size, rows, ridge)
-    publish(m, block, unit, moments)
+            if row < LANES:  # The diagonal runs through this row.
+                panel[row * LANES + row] = line[row] * mass / 2
+                for above in range(row + 1, LANES):
+                    panel[row * LANES + above] = 0
 
 
 @inner
-def derive_unit(m: Memory, block: Pointer, unit: int, stats: Pointer) -> None:
-    """Bring one unit's parameters up to date with a circuit's statistics."""
-    short_loops()
-    kind, width, prior = block[L.KIND], block[L.WIDTH], at(m.doubles, block[L.PRIOR])
-    own, out = (
-        at(stats, block[L.STATS] + unit * block[L.UNIT_STATS]),
-        at(m.singles, block[L.PARAMETERS] + unit),
-    )
-    strength, m.doubles[L.EVALUATED] = prior[0] + TINY, False
-    if kind == L.GAUSSIAN:
-        _gaussian(block, own, prior, out)
-    elif kind == L.MULTIVARIATE:
-        _multivariate(m, block, unit, own, prior)
-    elif kind == L.BINOMIAL:
-        _binomial(m, block, own, strength, out)
-    elif kind == L.EINSUM:
-        _einsum(block, own, strength, out)
-    elif kind == L.SUM:
-        _log_shares(own, block[L.FAN], strength, out, width)
-    elif kind == L.CATEGORICAL:
-        for position in range(block[L.FAN]):
-            size = int(m.singles[m.ints[block[L.LINKS] + position] + L.SIZE * m.ints[L.STRIDE]])
-            _log_shares(own, size, strength, out, width)
-            own, out = at(own, size), at(out, size * width)
+def derive_unit(memory: Memory, block: Block, unit: int) -> None:
+    """Bring one unit's parameters up to date with its statistics."""
+    memory.is_evaluated = False
+    stats = stats_of(block, unit)
+    strength = block.prior[STRENGTH] + TINY
+    out = at(block.parameters, unit)
+    if block.kind == GAUSSIAN:
+        _gaussian(block, stats, strength, out)
+    elif block.kind == MULTIVARIATE:
+        invert_scatter(stats, block.prior, block.fan, inverse_of(block, unit))
+        publish(memory, block, unit)
+    elif block.kind == BINOMIAL:
+        _binomial(memory, block, stats, strength, out)
+    elif block.kind == CATEGORICAL:
+        _categorical(memory, block, stats, strength, out)
+    elif block.kind == EINSUM:
+        _einsum(memory, block, stats, strength, out)
+    elif block.kind == SUM:
+        _log_shares(stats, block.fan, strength, out, block.width)
 
 
 @inline
-def _normalisers(size: int, dof: float, out: Pointer) -> None:
-    for seen in range(size + 1):
+def _normalisers(block: Block) -> None:
+    dof = block.prior[DOF]
+    for observed in range(block.fan + 1):
         if dof > 0:
-            out[seen] = (
-                math.lgamma((dof + seen) / 2) - math.lgamma(dof / 2) - seen * math.log(dof * math.pi) / 2
-            )
+            gammas = math.lgamma((dof + observed) / 2) - math.lgamma(dof / 2)
+            block.parameters[observed] = gammas - observed * math.log(dof * math.pi) / 2
         else:
-            out[seen] = -seen * math.log(2 * math.pi) / 2
+            block.parameters[observed] = -observed * math.log(2 * math.pi) / 2
 
 
-@kernel(types.void(*L.BUFFERS, L.STATISTICS, types.intp, types.intp[::1]))
-def derive(ints: Any, singles: Any, doubles: Any, stats: Any, branch: int, blocks: Any) -> None:
+@kernel(types.void(MEMORY, types.intp, types.intp[::1]), allocates=False)
+def derive(memory: Memory, branch: int, chosen: Any) -> None:
     """Derive the parameters of some blocks of one branch."""
-    short_loops()
-    m = L.memory(ints, singles, doubles)
-    for index in range(len(blocks)):
-        block = at(m.ints, L.branch_at(m, branch)[L.FIRST_BLOCK] + blocks[index] * L.BLOCK_SIZE)
-        if block[L.KIND] == L.MULTIVARIATE:
-            _normalisers(block[L.FAN], m.doubles[block[L.PRIOR] + 2], at(m.singles, block[L.PARAMETERS]))
-        for unit in range(block[L.WIDTH]):
-            derive_unit(m, block, unit, start(stats))
+    for index in range(chosen.size):
+        block = memory.branches[branch].blocks[chosen[index]]
+        if block.kind == MULTIVARIATE:
+            _normalisers(block)
+        for unit in range(block.width):
+            derive_unit(memory, block, unit)

@@ -1,63 +1,48 @@
-"""What one unit of a leaf says about the features that a row lacks. `kernels/derive.py` has the layouts."""
+"""What one unit of a leaf says about the features that a row lacks. `derive.py` describes the parameters."""
 
 import math
 from typing import Any, NamedTuple
 
-from edgepc_device.inference.kernels import layout as L
-from edgepc_device.inference.kernels.evaluate import gather
+import numpy as np
+
+from edgepc_device.inference.kernels.conditioning import perturb, solve
+from edgepc_device.inference.kernels.derive import CURVATURE, LOG_NONE, NORMALISER
 from edgepc_device.inference.kernels.jit import inline, inner
-from edgepc_device.inference.kernels.layout import Memory, Pointer, padded
-from edgepc_device.inference.kernels.simd import LANES, at
+from edgepc_device.inference.kernels.layout import (
+    BINOMIAL,
+    CATEGORICAL,
+    GAUSSIAN,
+    MULTIVARIATE,
+    Block,
+    Memory,
+)
+from edgepc_device.inference.kernels.multivariate import distance_from, gather, log_density, mean_of
+from edgepc_device.inference.kernels.simd import Pointer, at
+from edgepc_device.model.circuit import DOF
 
 MODE, MEAN, DRAW = range(3)
 
 
-class Tally(NamedTuple):
-    """Sums over the units that a row reaches, weighted by their flows."""
+class Filling(NamedTuple):
+    """What is asked of one branch, and sums over the units that a row reaches, weighted by flow."""
 
+    way: int
+    rng: Any
+    first: int  # the place of the branch's first feature
     values: Pointer  # per feature: a transformed real value, or a count's chance of success
     votes: Pointer  # per value of each category
     first_vote: Pointer  # per feature
 
 
 @inner
-def _condition(m: Memory, block: Pointer, unit: int, missing: int) -> float:
-    """After `gather`: the squared Mahalanobis distance of a multivariate leaf's observed features.
-
-    With P the precision, scratch space gets the Cholesky factor C of P's missing rows and columns, and the
-    solution of C w = -P[missing] offset. The conditional mean is then the mean plus the solution of C' x = w.
-    """
-    size, rows, stride = block[L.FAN], padded(block[L.FAN]), m.ints[L.SCRATCH_STRIDE]
-    values, absent = at(m.singles, m.ints[L.SCRATCH_SINGLES]), at(m.ints, m.ints[L.SCRATCH_INTS])
-    mean, whitened = L.mean_of(m, block, unit), at(m.doubles, m.ints[L.SCRATCH_DOUBLES])
-    offset, factor, precision = at(whitened, stride), at(whitened, 2 * stride), at(mean, rows + LANES)
-    for position in range(size):
-        offset[position] = (float(values[position]) - mean[position]) * values[stride + position]
-    distance, a = 0.0, 0
-    for row in range(size):
-        line, gradient = at(precision, (row & -LANES) * rows + (row & (LANES - 1))), 0.0
-        for position in range(size):
-            gradient += line[position * LANES] * offset[position]
-        distance += gradient * offset[row]
-        if a < missing and absent[a] == row:
-            own = at(factor, a * missing)
-            for b in range(a + 1):
-                rest = float(line[absent[b] * LANES])
-                for c in range(b):
-                    rest -= own[c] * factor[b * missing + c]
-                # Rounding to float32 can leave a nearly singular matrix indefinite.
-                own[b] = math.sqrt(max(rest, 1e-9)) if b == a else rest / factor[b * missing + b]
-            for b in range(a):
-                gradient += own[b] * whitened[b]
-            whitened[a] = -gradient / own[a]
-            distance -= whitened[a] * whitened[a]
-            a += 1
-    return max(distance, 0.0)
+def _condition(memory: Memory, block: Block, unit: int, missing: int) -> float:
+    distance, _ = distance_from(memory, block, unit, missing)
+    return distance
 
 
 @inline
 def _chance(logit: float) -> float:
-    return 1 / (1 + math.exp(-float(logit)))
+    return 1 / (1 + math.exp(-np.float64(logit)))
 
 
 @inline
@@ -69,64 +54,68 @@ def _likeliest(log_shares: Pointer, size: int, stride: int) -> int:
     return best
 
 
+@inline
+def _binomial_peak(memory: Memory, logit: float, log_none: float, trials: int) -> float:
+    mode = min(int((trials + 1) * _chance(logit)), trials)
+    log_factorial = memory.log_factorial
+    coefficient = log_factorial[trials] - log_factorial[mode] - log_factorial[trials - mode]
+    return coefficient + mode * np.float64(logit) + log_none
+
+
 @inner
-def log_peak(m: Memory, block: Pointer, unit: int) -> float:
+def log_peak(memory: Memory, block: Block, unit: int) -> float:
     """An evaluated unit's log-value, with the missing features at their mode instead of summed out."""
-    kind, width, fan, stride = block[L.KIND], block[L.WIDTH], block[L.FAN], m.ints[L.STRIDE]
-    if kind == L.MULTIVARIATE:
-        distance, dof = _condition(m, block, unit, gather(m, block)), m.doubles[block[L.PRIOR] + 2]
-        penalty = (dof + fan) * math.log1p(distance / dof) if dof > 0 else distance
-        return m.singles[block[L.PARAMETERS] + fan] + L.mean_of(m, block, unit)[padded(fan)] - penalty / 2
-    own, result = at(m.singles, block[L.PARAMETERS] + unit), float(m.singles[block[L.UNITS] + unit])
-    log_factorial = at(m.doubles, m.ints[L.LOG_FACTORIAL])
-    for position in range(fan):
-        feature = at(m.singles, m.ints[block[L.LINKS] + position])
-        size, missing = int(feature[L.SIZE * stride]), not feature[L.SEEN * stride]
-        if missing and kind == L.GAUSSIAN:
-            result += own[2 * fan * width]
-        elif missing and kind == L.BINOMIAL:
-            mode = min(int(size * _chance(own[0])), size - 1)
-            result += log_factorial[size - 1] - log_factorial[mode] - log_factorial[size - 1 - mode]
-            result += mode * float(own[0]) + own[fan * width]
-        elif missing:
-            result += own[_likeliest(own, size, width) * width]
-        own = at(own, width * size if kind == L.CATEGORICAL else width)
+    if block.kind == MULTIVARIATE:
+        distance = _condition(memory, block, unit, gather(memory, block, False))
+        return log_density(block, unit, distance, block.fan)
+    plane = block.fan * block.width
+    own = at(block.parameters, unit)
+    result = np.float64(memory.values[block.units + unit])
+    for position in range(block.fan):
+        place = block.links[position]
+        size = int(memory.sizes[place])
+        if not memory.seen[place]:
+            if block.kind == GAUSSIAN:
+                result += own[NORMALISER * plane]
+            elif block.kind == BINOMIAL:
+                result += _binomial_peak(memory, own[0], own[LOG_NONE * plane], size - 1)
+            else:
+                result += own[_likeliest(own, size, block.width) * block.width]
+        own = at(own, block.width * size if block.kind == CATEGORICAL else block.width)
     return result
 
 
 @inline
-def _add_multivariate(
-    m: Memory, block: Pointer, unit: int, flow: float, planes: int, way: int, rng: Any, tally: Tally
-) -> None:
-    missing, absent, mean = gather(m, block), at(m.ints, m.ints[L.SCRATCH_INTS]), L.mean_of(m, block, unit)
+def _add_multivariate(memory: Memory, block: Block, unit: int, flow: float, filling: Filling) -> None:
+    missing = gather(memory, block, False)
     if not missing:
         return
-    distance, dof = _condition(m, block, unit, missing), m.doubles[block[L.PRIOR] + 2]
-    solution = at(m.doubles, m.ints[L.SCRATCH_DOUBLES])
-    factor = at(solution, 2 * m.ints[L.SCRATCH_STRIDE])
-    if way == DRAW:
-        # A Student-t's conditional has one more degree of freedom for each observed feature.
-        spread = math.sqrt((dof + distance) / rng.chisquare(dof + block[L.FAN] - missing)) if dof > 0 else 1.0
-        for a in range(missing):
-            solution[a] += spread * rng.standard_normal()
-    for a in range(missing - 1, -1, -1):
-        for b in range(a + 1, missing):
-            solution[a] -= factor[b * missing + a] * solution[b]
-        solution[a] /= factor[a * missing + a]
-        tally.values[m.ints[block[L.LINKS] + absent[a]] - planes] += flow * (mean[absent[a]] + solution[a])
+    distance = _condition(memory, block, unit, missing)
+    if filling.way == DRAW:
+        dof = block.prior[DOF]
+        spread = 1.0
+        if dof > 0:  # A Student-t's conditional has one more degree of freedom for each observed feature.
+            spread = math.sqrt((dof + distance) / filling.rng.chisquare(dof + block.fan - missing))
+        for index in range(missing):
+            perturb(memory.system, missing, index, spread * filling.rng.standard_normal())
+    shifts = memory.deviation
+    solve(memory.system, missing, shifts)
+    mean = mean_of(block, unit)
+    for index in range(missing):
+        position = memory.absent[index]
+        filling.values[block.links[position] - filling.first] += flow * (mean[position] + shifts[index])
 
 
 @inline
-def _vote(
-    log_shares: Pointer, size: int, stride: int, flow: float, way: int, rng: Any, votes: Pointer
-) -> None:
-    if way == MEAN:
+def _vote(log_shares: Pointer, size: int, stride: int, flow: float, feature: int, filling: Filling) -> None:
+    votes = at(filling.votes, filling.first_vote[feature])
+    if filling.way == MEAN:
         for value in range(size):
             votes[value] += flow * math.exp(log_shares[value * stride])
         return
     chosen = _likeliest(log_shares, size, stride)
-    if way == DRAW:
-        rest = rng.random()
+    if filling.way == DRAW:
+        rest = filling.rng.random()
         for value in range(size):
             rest -= math.exp(log_shares[value * stride])
             if rest < 0:
@@ -136,25 +125,25 @@ def _vote(
 
 
 @inner
-def add_leaf(
-    m: Memory, block: Pointer, unit: int, flow: float, planes: int, way: int, rng: Any, tally: Tally
-) -> None:
+def add_leaf(memory: Memory, block: Block, unit: int, flow: float, filling: Filling) -> None:
     """Add the mode, the mean or a draw of each missing feature, given the leaf's observed ones."""
-    kind, width, stride = block[L.KIND], block[L.WIDTH], m.ints[L.STRIDE]
-    if kind == L.MULTIVARIATE:
-        _add_multivariate(m, block, unit, flow, planes, way, rng, tally)
+    if block.kind == MULTIVARIATE:
+        _add_multivariate(memory, block, unit, flow, filling)
         return
-    own = at(m.singles, block[L.PARAMETERS] + unit)
-    for position in range(block[L.FAN]):
-        link = m.ints[block[L.LINKS] + position]
-        size, missing = int(m.singles[link + L.SIZE * stride]), not m.singles[link + L.SEEN * stride]
-        if missing and kind == L.GAUSSIAN:
-            noise = (
-                rng.standard_normal() * math.sqrt(-0.5 / own[block[L.FAN] * width]) if way == DRAW else 0.0
-            )
-            tally.values[link - planes] += flow * (own[0] + noise)
-        elif missing and kind == L.BINOMIAL:
-            tally.values[link - planes] += flow * _chance(own[0])
-        elif missing:
-            _vote(own, size, width, flow, way, rng, at(tally.votes, tally.first_vote[link - planes]))
-        own = at(own, width * size if kind == L.CATEGORICAL else width)
+    plane = block.fan * block.width
+    own = at(block.parameters, unit)
+    for position in range(block.fan):
+        place = block.links[position]
+        feature = place - filling.first
+        size = int(memory.sizes[place])
+        if not memory.seen[place]:
+            if block.kind == GAUSSIAN:
+                value = np.float64(own[0])
+                if filling.way == DRAW:
+                    value += filling.rng.standard_normal() * math.sqrt(-0.5 / own[CURVATURE * plane])
+                filling.values[feature] += flow * value
+            elif block.kind == BINOMIAL:
+                filling.values[feature] += flow * _chance(own[0])
+            else:
+                _vote(own, size, block.width, flow, feature, filling)
+        own = at(own, block.width * size if block.kind == CATEGORICAL else block.width)

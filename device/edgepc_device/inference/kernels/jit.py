@@ -1,94 +1,99 @@
-"""Compiling kernels, with a disk cache that survives a read-only root and a power cut.
-
-numba's own cache misses edits to a callee in another file, and fails for good on a file that was cut
-short. So each kernel gets a folder named after the sources, and a seal with the hash of its content.
-"""
+"""Compiling a kernel at its first use, or reading it from the cache."""
 
 from __future__ import annotations
 
-import fcntl
-import hashlib
+import gc
 import logging
-import os
-import platform
-import shutil
-import sys
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba
+from numba.core import event
+
+from edgepc_device.inference.kernels.cache import exists_for_another_processor, folder_for, opened
+from edgepc_device.inference.kernels.linking import FAST_MATH, inline, inline_for, inner
+from edgepc_device.inference.kernels.records import RecordType
+
+__all__ = ["KERNELS", "Kernel", "inline", "inline_for", "inner", "kernel"]
 
 logger = logging.getLogger(__name__)
 
-# `fastmath=True` would also assume that there is no NaN or infinity, and both carry meaning here.
-_OPTIONS = {"fastmath": {"reassoc", "contract", "arcp", "nsz"}, "error_model": "numpy"}
-
-
-def inner(function: Callable[..., Any]) -> Any:
-    """Mark a function that only kernels call. It must lie in its caller's folder, or in this one."""
-    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
-
-
-def inline(function: Callable[..., Any]) -> Any:
-    """Like `inner`, for a function that is too small or too hot to be worth a call."""
-    return numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)(function)
-
 
 class Kernel:
-    """A function that Python calls. It is compiled, or read from the cache, at its first use."""
+    """A function that Python calls.
+
+    One whose first argument is a `Memory` has a variant for each type of those, which leaves out the
+    kinds of block that such a model cannot have. For any other, `memory_type` is ignored.
+    """
 
     def __init__(self, function: Callable[..., Any], signature: Any, allocates: bool) -> None:
-        self._function, self._signature, self._allocates = function, signature, allocates
-        KERNELS.append(self)
+        self._function = function
+        self._signature = signature
+        self._allocates = allocates
+        self._takes_memory = not isinstance(signature, str) and isinstance(signature.args[0], RecordType)
+        self._variants: dict[RecordType | None, Any] = {}
+        self.compiled: Any = None  # numba's function, in the variant that was last asked for
 
     def __call__(self, *arguments: Any) -> Any:
-        return self.compiled(*arguments)
+        return self.load(arguments[0].type if self._takes_memory else None)(*arguments)
 
-    @cached_property
-    def compiled(self) -> Any:
-        """The numba function."""
-        root = _cache_root()
-        if root is None:
-            return self._compile(None)
-        source = Path(self._function.__code__.co_filename)
-        folder = root / f"{source.stem}.{self._function.__name__}-{_fingerprint(source.parent)}"
-        try:
-            with (root / f"{folder.name}.lock").open("w") as lock:
-                fcntl.flock(lock, fcntl.LOCK_EX)
-                return self._compile_sealed(folder)
-        except OSError as error:
-            logger.warning("cannot use the kernel cache in %s (%s): compiling without it", root, error)
-            return self._compile(None)
+    def load(self, memory_type: RecordType | None) -> Any:
+        """numba's function, which is compiled now unless the cache has it."""
+        variant = memory_type if self._takes_memory else None
+        if variant not in self._variants:
+            self._variants[variant] = self._load(variant)
+            KERNELS.add(self)
+        self.compiled = self._variants[variant]
+        return self.compiled
 
-    @cached_property
-    def unchecked(self) -> Any:
+    def unchecked(self, memory_type: RecordType) -> Any:
         """The same at half the cost of a call, for arrays that are sure to have the signature's layout."""
-        return self.compiled.get_overload(self._signature)
+        (compiled,) = self.load(memory_type).overloads.values()
+        return compiled.entry_point
 
-    def _compile_sealed(self, folder: Path) -> Any:
-        seal = folder / "seal"
-        if not seal.exists() or seal.read_bytes() != _digest(sorted(folder.rglob("*.nb?"))):
-            shutil.rmtree(folder, ignore_errors=True)
-            logger.info("compiling the kernel %r, once", self._function.__name__)
-        folder.mkdir(exist_ok=True)
-        compiled = self._compile(folder)
-        if not compiled.stats.cache_hits:
-            seal.write_bytes(_digest(sorted(folder.rglob("*.nb?"))))
-        return compiled
+    def _load(self, variant: RecordType | None) -> Any:
+        source = Path(self._function.__code__.co_filename)
+        name = f"{source.stem}.{self._function.__name__}"
+        signature = self._signature
+        if variant is not None:
+            name += f".{variant.name}"
+            signature = signature.return_type(variant, *signature.args[1:])
+        folder = folder_for(name, source.parent)
+        if folder is not None:
+            try:
+                with opened(folder):
+                    return self._compile(signature, folder)
+            except OSError as error:
+                logger.warning(
+                    "cannot use the kernel cache in %s (%s): compiling without it", folder.parent, error
+                )
+        return self._compile(signature, None)
 
-    def _compile(self, folder: Path | None) -> Any:
-        previous, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder or "")
+    def _compile(self, signature: Any, folder: Path | None) -> Any:
+        compiler = numba.njit(
+            signature,
+            cache=folder is not None,
+            no_cfunc_wrapper=True,
+            _nrt=self._allocates,
+            fastmath=FAST_MATH,
+            error_model="numpy",
+        )
+        previous_folder = numba.config.CACHE_DIR
+        was_collecting = gc.isenabled()
+        numba.config.CACHE_DIR = str(folder or "")
+        gc.disable()  # The compiler makes so many objects that looking for garbage would take a tenth longer.
         try:
-            options = {"cache": bool(folder), "no_cfunc_wrapper": True, "_nrt": self._allocates, **_OPTIONS}
-            compiler = numba.njit(self._signature, **options)
-            return compiler(self._function)
+            with event.install_listener("numba:compile", _Announcer(self._function, folder)):
+                return compiler(self._function)
         finally:
-            numba.config.CACHE_DIR = previous
+            numba.config.CACHE_DIR = previous_folder
+            if was_collecting:
+                gc.enable()
 
 
-KERNELS: list[Kernel] = []
+KERNELS: set[Kernel] = set()  # those that this process has loaded
 
 
 def kernel(signature: Any, *, allocates: bool = True) -> Callable[[Callable[..., Any]], Kernel]:
@@ -99,30 +104,27 @@ def kernel(signature: Any, *, allocates: bool = True) -> Callable[[Callable[...,
     return lambda function: Kernel(function, signature, allocates)
 
 
-def _digest(files: list[Path]) -> bytes:
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
+class _Announcer(event.Listener):
+    """Tells the user when numba really compiles a kernel, whatever its reason for passing over the cache."""
+
+    def __init__(self, function: Callable[..., Any], folder: Path | None) -> None:
+        self._function = function
+        self._folder = folder
+
+    def on_start(self, started: Any) -> None:
+        if started.data["dispatcher"].py_func is not self._function:
+            return
+        if self._folder is not None:
+            _explain_the_wait(self._folder.parent, exists_for_another_processor(self._folder))
+        logger.info("compiling the kernel %r", self._function.__name__)
+
+    def on_end(self, ended: Any) -> None:
+        pass
 
 
-@cache
-def _fingerprint(package: Path) -> str:
-    here = Path(__file__).parent
-    sources = sorted({*package.glob("*.py"), *here.glob("*.py"), here.parent.parent / "model" / "circuit.py"})
-    platform_name = f"{numba.__version__} {sys.version} {platform.machine()}"
-    return hashlib.sha256(_digest(sources) + platform_name.encode()).hexdigest()[:16]
-
-
-@cache
-def _cache_root() -> Path | None:
-    """The first usable folder. It must be this user's, since numba unpickles what it finds there."""
-    user_cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    chosen = [os.environ.get(name) for name in ("NUMBA_CACHE_DIR", "CACHE_DIRECTORY")]
-    folders = [Path(parent, "edgepc") for parent in (*chosen, user_cache) if parent and parent[0] != "~"]
-    for folder in (*folders, Path(os.environ.get("TMPDIR") or "/tmp", f"edgepc-{os.getuid()}")):
-        try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            if folder.lstat().st_uid == os.getuid() and os.access(folder, os.W_OK):
-                return folder
-        except OSError:
-            continue
-    logger.warning("no writable cache folder, so kernels compile at every start: set NUMBA_CACHE_DIR")
-    return None
+@cache  # Once in a process is enough.
+def _explain_the_wait(root: Path, made_elsewhere: bool) -> None:
+    if made_elsewhere:
+        logger.warning("the kernels in %s were made for another processor: compiling them again, once", root)
+    else:
+        logger.warning("compiling kernels for this machine. This happens once: they are kept in %s", root)

@@ -1,139 +1,175 @@
-"""Where everything lies in the three buffers that kernels work on. `plan.py` fills them.
+"""The records in which kernels find a model. `plan.py` fills them.
 
-Every array argument costs time on each call, so a model is just `ints` (the plan), `singles` (parameters
-and a row's values) and `doubles`. Names in capitals index records in `ints`, and most entries are offsets.
+A *place* is an index into `Memory.values`, which holds the current row's features and then every unit.
+Every array has room for whole vectors, so a vector may run past the last number that it needs.
 """
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
-
 from numba import types
 
 from edgepc_device.inference.kernels.jit import inline
-from edgepc_device.inference.kernels.simd import LANES, at, start
+from edgepc_device.inference.kernels.records import Doubles, Indices, Record, RecordType, Singles, Variable
+from edgepc_device.inference.kernels.simd import Pointer, at
 from edgepc_device.model.circuit import LEAVES, WEIGHTED, Kind
 
-Pointer = Any
-Vector = Any
-
-GAUSSIAN, MULTIVARIATE, BINOMIAL, CATEGORICAL, PRODUCT, EINSUM, SUM = map(int, Kind)
+GAUSSIAN = int(Kind.GAUSSIAN)
+MULTIVARIATE = int(Kind.MULTIVARIATE)
+BINOMIAL = int(Kind.BINOMIAL)
+CATEGORICAL = int(Kind.CATEGORICAL)
+PRODUCT = int(Kind.PRODUCT)
+EINSUM = int(Kind.EINSUM)
+SUM = int(Kind.SUM)
 _LEAF_BITS = sum(1 << kind for kind in LEAVES)
 _WEIGHTED_BITS = sum(1 << kind for kind in WEIGHTED)
 
-# The header, at the start of `ints`.
-(
-    FEATURES,
-    CLASSES,
-    BRANCH_COUNT,
-    BRANCHES,  # ints: the branch records
-    STRIDE,  # between the planes of a transform in `singles`: the features, padded
-    FLOWS,  # how far beyond a unit's value its flow lies
-    LOG_PRIOR,  # doubles, per class
-    JOINT,  # doubles, per class: the current row's log-likelihood under all branches
-    FACTORY,  # doubles, per class: the same under the factory branch
-    PROBA,  # doubles, per class
-    FACTORY_PROBA,  # doubles, per class
-    LAST_ROW,  # doubles, per feature: see EVALUATED
-    VALUES_END,  # singles: all planes and unit values lie before this
-    LOG_FACTORIAL,  # doubles
-    SCRATCH_INTS,
-    SCRATCH_SINGLES,
-    SCRATCH_DOUBLES,
-    SCRATCH_STRIDE,  # the longest vector that scratch space holds, padded
-    HEADER_SIZE,
-) = range(19)
+NO_ROOT = -1  # the place of a class that a branch lacks. Its value is always -inf
+CHUNK = 128  # features of a binomial leaf that are derived together
 
-# At the start of `doubles`.
-(
-    TEMPERATURE,
-    TRUST,
-    SCORED,  # labelled rows, decayed
-    FACTORY_HITS,  # those that the factory model classified correctly before they were learned
-    ADAPTED_HITS,
-    EVALUATED,  # whether every unit, JOINT and FACTORY still hold their values for LAST_ROW
-    SETTINGS_SIZE,
-) = range(7)
-
-# A branch record.
-(
-    FIRST_BLOCK,  # ints
-    END_BLOCK,
-    ROOTS,  # ints: per class, the root's value in `singles`, or -1
-    LOG_WEIGHTS,  # doubles, per class
-    ACTIVE,  # whether any class gives this branch weight
-    PLANES,  # singles: the transform's planes. Branches with equal inputs share them
-    SCALING,  # doubles: the row's log-Jacobian and its number of missing values, then 4 entries per feature
-    BRANCH_SIZE,
-) = range(8)
-
-# The planes of a transform. A missing value is 0 in both VALUE and SEEN.
-VALUE, SEEN, SIZE, WARP, LIMIT, PLANE_COUNT = range(6)
-JACOBIAN, MISSING, SCALING_HEAD = range(3)
-FAMILY, CENTRE, INVERSE_SCALE, LOG_SCALE, SCALING_SIZE = range(5)
-
-# A block record.
-(
-    KIND,
-    WIDTH,
-    FAN,
-    LINKS,  # ints: where each feature's or child's values lie in `singles`
-    UNITS,  # singles: this block's values
-    PARAMETERS,  # singles: see derive.py
-    STATS,  # in the circuit's own `stats`
-    UNIT_STATS,
-    PRIOR,  # doubles: strength, floor, dof, spread
-    LEFT,  # an einsum's left width
-    RIGHT,
-    SCOPE,  # equal for multivariate leaves with equal links
-    INVERSES,  # doubles: a multivariate leaf's inverse matrices
-    INVERSE_SIZE,  # per unit; 0 in a frozen branch, which derives them in scratch space
-    BLOCK_SIZE,
-) = range(15)
+# `Memory.scores`: decayed counts of labelled rows, and of those that were classified correctly beforehand.
+SCORED, FACTORY_HITS, ADAPTED_HITS, SCORE_COUNT = range(4)
 
 
-class Memory(NamedTuple):
-    ints: Pointer
-    singles: Pointer
-    doubles: Pointer
+class Transform(Record):
+    """A circuit's `Inputs`, and what they made of the current row. Branches with equal inputs share one."""
+
+    first: int  # the place of the first feature
+    is_warped: bool  # whether any feature is
+    centre: Doubles
+    inverse_scale: Doubles
+    log_scale: Doubles
+    warp: Singles  # 1 or 0
+    limit: Singles
+    missing: Variable[int]
+    jacobian: Variable[float]  # its logarithm, with the binomial coefficients
+    tile_jacobians: Doubles  # the same for each row of a tile
 
 
-CHUNK = 128  # Scratch space holds at least two runs of this many singles.
+class Block(Record):
+    kind: int
+    width: int
+    fan: int
+    units: int  # the place of the first unit
+    links: Indices  # the place of each feature, or of each child's first unit
+    parameters: Singles  # see derive.py
+    stats: Doubles  # in the circuit's own `stats`
+    prior: Doubles
+    unit_stats: int
+    index: int  # in the circuit
+    left: int  # an einsum's children's widths
+    right: int
+    # The rest is for multivariate leaves.
+    scope: int  # equal for those with equal links
+    unit_parameters: int
+    unit_inverse: int  # 0 in a frozen branch, whose units take turns in scratch space
+    inverses: Doubles
 
-BUFFERS = (types.int32[::1], types.float32[::1], types.float64[::1])
+
+class Branch(Record):
+    blocks: Block
+    block_count: int
+    is_active: bool  # whether any class gives it weight
+    transform: Transform
+    roots: Indices  # per class: a place, or NO_ROOT
+    log_weights: Doubles  # per class
+    likelihoods: Doubles  # per class: the logarithm, for the current row
+
+
+class Memory(Record):
+    """A model, the row that it is working on, and scratch space."""
+
+    features: int
+    classes: int
+    branches: Branch
+    branch_count: int
+    transform_count: int
+    transforms: Transform
+    log_prior: Doubles  # per class
+    temperature: float
+    trust: Variable[float]
+    scores: Doubles
+    track_record: Doubles  # see trust.py
+
+    discrete: Indices  # the features that are not real
+    discrete_count: int
+    is_count: Indices  # per feature
+    sizes: Singles  # by place: how many values a discrete feature has
+    log_factorial: Doubles
+
+    row: Doubles  # a copy of the current row
+    values: Singles  # by place: a transformed feature, which is 0 if missing, or a unit's log-value
+    seen: Singles  # by place: 1 if the row has the feature, and else 0
+    flows: Doubles  # by place: all 0, except during a descent
+    place_count: int
+    is_evaluated: Variable[bool]  # whether the active branches and `joint` still hold their values for `row`
+    is_factory_evaluated: Variable[bool]
+    joint: Doubles  # per class: the log-likelihood under all branches
+    proba: Doubles  # per class
+    factory_proba: Doubles  # per class
+
+    # Scratch space for a multivariate leaf, by its features.
+    gathered: Singles
+    mask: Singles
+    offset: Singles
+    column_products: Singles
+    absent: Indices
+    point: Doubles
+    deviation: Doubles
+    image: Doubles
+    system: Doubles  # see conditioning.py
+    matrix: Doubles
+    # For an einsum, by its children's units, and by their pairs.
+    left: Singles
+    right: Singles
+    pairs: Singles
+    widest: int  # the most units of any block, or features of any multivariate leaf, padded
+    shares: Doubles  # by a unit's edges
+    # For a binomial leaf, by CHUNK.
+    successes: Singles
+    failures: Singles
+    tile_rows: Indices  # which row each lane of a tile holds
+
+
+# Kernels are compiled for each of these as it is needed. Learning never takes a model from one to another.
+_ALL_KINDS = frozenset(map(int, Kind))
+MEMORY = RecordType(Memory, "Any", _ALL_KINDS)
+MIXED_MEMORY = RecordType(Memory, "Mixed", _ALL_KINDS - {EINSUM})
+REAL_MEMORY = RecordType(Memory, "Real", _ALL_KINDS - {EINSUM, BINOMIAL, CATEGORICAL})
+
 ROWS = types.Array(types.float64, 2, "C", readonly=True)
-STATISTICS = types.Array(types.float64, 1, "C", readonly=True)
+LABELS = types.intp[::1]
+ANSWERS = types.float64[:, ::1]
+
+
+def track_record_size(classes: int) -> int:
+    """Room for what `trust.py` keeps about the whole model, and about each class."""
+    return 16 + 8 * classes
+
+
+def memory_type(*, discrete: bool, einsums: bool) -> RecordType:
+    """The type for a model, by whether it has any discrete features, and any einsums."""
+    if einsums:
+        return MEMORY
+    return MIXED_MEMORY if discrete else REAL_MEMORY
 
 
 @inline
-def is_leaf(kind: int) -> bool:
+def is_leaf(block: Block) -> bool:
     """`Kind.is_leaf`, for kernels."""
-    return (_LEAF_BITS >> kind) & 1 != 0
+    return (_LEAF_BITS >> block.kind) & 1 != 0
 
 
 @inline
-def has_weights(kind: int) -> bool:
+def has_weights(block: Block) -> bool:
     """`Kind.has_weights`, for kernels."""
-    return (_WEIGHTED_BITS >> kind) & 1 != 0
+    return (_WEIGHTED_BITS >> block.kind) & 1 != 0
 
 
 @inline
-def memory(ints: Any, singles: Any, doubles: Any) -> Memory:
-    return Memory(start(ints), start(singles), start(doubles))
+def last_branch(memory: Memory) -> Branch:
+    return memory.branches[memory.branch_count - 1]
 
 
 @inline
-def branch_at(m: Memory, index: int) -> Pointer:
-    return at(m.ints, m.ints[BRANCHES] + index * BRANCH_SIZE)
-
-
-@inline
-def padded(count: int) -> int:
-    return (count + LANES - 1) & -LANES
-
-
-@inline
-def mean_of(m: Memory, block: Pointer, unit: int) -> Pointer:
-    """Where a multivariate unit's parameters start."""
-    rows = padded(block[FAN])
-    return at(m.singles, block[PARAMETERS] + padded(block[FAN] + 1) + unit * (rows * (rows + 1) + LANES))
+def stats_of(block: Block, unit: int) -> Pointer:
+    return at(block.stats, unit * block.unit_stats)

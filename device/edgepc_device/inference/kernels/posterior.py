@@ -1,38 +1,45 @@
 """Bayes' rule over the classes."""
 
-import math
-
 import numpy as np
 
-from edgepc_device.inference.kernels import layout
 from edgepc_device.inference.kernels.jit import inline, inner
-from edgepc_device.inference.kernels.layout import Memory, Pointer
-from edgepc_device.inference.kernels.simd import at, short_loops
+from edgepc_device.inference.kernels.layout import Memory
+from edgepc_device.inference.kernels.simd import (
+    HALF,
+    Pointer,
+    exp,
+    largest,
+    load_doubles,
+    maximum,
+    splat_double,
+    store,
+    total,
+)
 
 
 @inner
 def posterior(memory: Memory, likelihoods: Pointer, out: Pointer) -> None:
-    """Write each class's calibrated probability, given its log-likelihood."""
-    short_loops()
-    log_prior = at(memory.doubles, memory.ints[layout.LOG_PRIOR])
-    classes = memory.ints[layout.CLASSES]
-    coldness = 1 / memory.doubles[layout.TEMPERATURE]
-    peak = -np.inf
-    for label in range(classes):
-        out[label] = likelihoods[label] * coldness + log_prior[label]
-        peak = max(peak, out[label])
-    mass = 0.0
-    for label in range(classes):
-        out[label] = math.exp(out[label] - peak)
-        mass += out[label]
-    for label in range(classes):
-        out[label] /= mass
+    """Write each class's calibrated probability, given its log-likelihood. Both need room for vectors."""
+    coldness = splat_double(1 / memory.temperature)
+    peaks = splat_double(-np.inf)
+    for first in range(0, memory.classes, HALF):
+        scores = load_doubles(likelihoods, first) * coldness + load_doubles(memory.log_prior, first)
+        store(out, first, scores)
+        peaks = maximum(scores, peaks)
+    peak = splat_double(largest(peaks))
+    masses = splat_double(0)
+    for first in range(0, memory.classes, HALF):
+        odds = exp(load_doubles(out, first) - peak)
+        store(out, first, odds)
+        masses += odds
+    mass = splat_double(total(masses))
+    for first in range(0, memory.classes, HALF):
+        store(out, first, load_doubles(out, first) / mass)
 
 
 @inline
 def index_of_largest(values: Pointer, count: int) -> int:
     """Of equal values, the first."""
-    short_loops()
     best = 0
     for index in range(1, count):
         if values[index] > values[best]:

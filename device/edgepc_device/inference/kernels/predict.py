@@ -1,150 +1,205 @@
 """From the roots of all branches to a model's answers."""
 
+import math
 from typing import Any
 
 import numpy as np
 from numba import types
 
-from edgepc_device.inference.kernels import layout as L
-from edgepc_device.inference.kernels.evaluate import evaluate_branch, read_row
+from edgepc_device.inference.kernels.evaluate import evaluate_branch
 from edgepc_device.inference.kernels.jit import inline, inner, kernel
-from edgepc_device.inference.kernels.layout import Memory, Pointer
+from edgepc_device.inference.kernels.layout import (
+    ANSWERS,
+    LABELS,
+    MEMORY,
+    NO_ROOT,
+    ROWS,
+    Branch,
+    Memory,
+    last_branch,
+)
 from edgepc_device.inference.kernels.posterior import posterior
-from edgepc_device.inference.kernels.simd import at, exp, first_lane, log, short_loops, splat, start
+from edgepc_device.inference.kernels.read import is_current_row, read_row
+from edgepc_device.inference.kernels.simd import (
+    HALF,
+    Pointer,
+    at,
+    exp,
+    gather_doubles,
+    largest,
+    load_doubles,
+    log,
+    maximum,
+    minimum,
+    rounded,
+    row_of,
+    splat_double,
+    store,
+    total,
+    widened,
+)
 from edgepc_device.inference.kernels.trust import blend, is_blended, score_row
 
-# What `predict` writes for a row, in this order. UNITS is the log-value of every unit of the last branch.
-PROBA, LOG_JOINT, LOG_PROB, UNITS = 1, 2, 4, 8
+# What `predict` writes for a row, in this order.
+PROBA = 1
+LOG_JOINT = 2
+LOG_PROB = 4
+UNITS = 8  # the log-value of every unit of the last branch
 FACTORY_GIVEN = 16  # On entry, the output holds the factory branch's log-likelihoods.
 
 
 @inline
-def _add_logs(a: float, b: float) -> float:
-    high, low = max(a, b), min(a, b)
-    # In float32, as the values were, and with no branch to mispredict. A gap of NaN, from -inf, adds 0.
-    return high + first_lane(log(splat(1) + exp(splat(low - high))))
-
-
-@inner
-def mix_branch(m: Memory, index: int, values: Pointer, stride: int, jacobian: float) -> None:
-    """Add a branch to JOINT. Its root at offset r has the value `values[r * stride]`."""
-    short_loops()
-    joint, factory, branch = (
-        at(m.doubles, m.ints[L.JOINT]),
-        at(m.doubles, m.ints[L.FACTORY]),
-        L.branch_at(m, index),
-    )
-    roots, weights = at(m.ints, branch[L.ROOTS]), at(m.doubles, branch[L.LOG_WEIGHTS])
-    for label in range(m.ints[L.CLASSES]):
-        value = values[roots[label] * stride] + jacobian if roots[label] >= 0 else -np.inf
-        if index == 0:
-            factory[label], joint[label] = value, value + weights[label]
-        else:
-            joint[label] = _add_logs(joint[label], value + weights[label])
+def read_roots(memory: Memory, branch: Branch, values: Pointer, stride: int, jacobian: float) -> None:
+    """Set a branch's likelihoods. The unit at some place has the value `values[place * stride]`."""
+    for first in range(0, memory.classes, HALF):
+        roots = gather_doubles(values, at(branch.roots, first), stride)
+        store(branch.likelihoods, first, roots + splat_double(jacobian))
 
 
 @inline
-def clear_joint(m: Memory) -> None:
-    short_loops()
-    for label in range(m.ints[L.CLASSES]):
-        m.doubles[m.ints[L.JOINT] + label] = -np.inf
+def mix_branches(memory: Memory) -> None:
+    """Set `joint` from the likelihoods of the active branches."""
+    one = rounded(splat_double(1))
+    for first in range(0, memory.classes, HALF):
+        joint = splat_double(0)
+        is_first = True
+        for index in range(memory.branch_count):
+            branch = memory.branches[index]
+            if not branch.is_active:
+                continue
+            term = load_doubles(branch.likelihoods, first) + load_doubles(branch.log_weights, first)
+            if is_first:
+                joint = term
+            else:
+                # In float32, as the values were. A gap of NaN, from -inf, adds 0.
+                high = maximum(joint, term)
+                gap = rounded(minimum(joint, term) - high)
+                joint = high + widened(log(one + exp(gap)))
+            is_first = False
+        store(memory.joint, first, joint)
 
 
 @inline
-def is_wanted(m: Memory, index: int, factory_wanted: bool) -> bool:
-    return L.branch_at(m, index)[L.ACTIVE] != 0 or (index == 0 and factory_wanted)
+def is_wanted(memory: Memory, index: int, factory_wanted: bool) -> bool:
+    return memory.branches[index].is_active or (index == 0 and factory_wanted)
 
 
 @inner
-def evaluate_row(m: Memory, row: Pointer, factory_given: bool, factory_wanted: bool) -> bool:
-    """Fill JOINT and FACTORY with a row's log-likelihood in each class. False if the row is invalid."""
-    short_loops()
-    clear_joint(m)
-    planes, whole = -1, not factory_given
-    for index in range(m.ints[L.BRANCH_COUNT]):
-        branch = L.branch_at(m, index)
-        if not is_wanted(m, index, factory_wanted):
-            whole = False
-        elif index == 0 and factory_given:
-            for label in range(m.ints[L.CLASSES]):
-                factory = at(m.doubles, m.ints[L.FACTORY] + label)
-                factory[0] = factory[0] if m.ints[branch[L.ROOTS] + label] >= 0 else -np.inf
-                m.doubles[m.ints[L.JOINT] + label] = factory[0] + m.doubles[branch[L.LOG_WEIGHTS] + label]
-        else:
-            if branch[L.PLANES] != planes and not read_row(m, branch, row):
-                return False
-            planes = branch[L.PLANES]
-            evaluate_branch(m, branch)
-            mix_branch(m, index, m.singles, np.intp(1), m.doubles[branch[L.SCALING] + L.JACOBIAN])
-    m.doubles[L.EVALUATED] = whole
-    for feature in range(m.ints[L.FEATURES]):
-        m.doubles[m.ints[L.LAST_ROW] + feature] = row[feature]
+def _evaluate(memory: Memory, branch: Branch) -> None:
+    evaluate_branch(memory, branch)
+    read_roots(memory, branch, memory.values, 1, branch.transform.jacobian)
+
+
+@inner
+def evaluate_row(memory: Memory, row: Pointer, factory_wanted: bool, first_branch: int) -> bool:
+    """Evaluate the active branches from `first_branch` on, and mix all. False if the row is invalid."""
+    if not read_row(memory, row):
+        return False
+    for index in range(first_branch, memory.branch_count):
+        if is_wanted(memory, index, factory_wanted):
+            _evaluate(memory, memory.branches[index])
+    mix_branches(memory)
+    memory.is_evaluated = first_branch == 0
+    memory.is_factory_evaluated = is_wanted(memory, 0, factory_wanted)
     return True
 
 
 @inline
-def is_evaluated(m: Memory, row: Pointer) -> bool:
-    """Whether this row was the last one evaluated. A robot learns a row right after predicting it."""
-    short_loops()
-    same, last = m.doubles[L.EVALUATED] != 0, at(m.doubles, m.ints[L.LAST_ROW])
-    for feature in range(m.ints[L.FEATURES]):
-        same &= (row[feature] == last[feature]) | (
-            (row[feature] != row[feature]) & (last[feature] != last[feature])
-        )
-    return same
-
-
-@inner
-def answer(m: Memory, wanted: int, out: Pointer) -> None:
-    """Write the answers for the log-likelihoods in JOINT and FACTORY."""
-    short_loops()
-    joint, prior, classes = (
-        at(m.doubles, m.ints[L.JOINT]),
-        at(m.doubles, m.ints[L.LOG_PRIOR]),
-        m.ints[L.CLASSES],
-    )
-    if wanted & PROBA:
-        posterior(m, joint, out)
-        if is_blended(m):
-            blend(m, out)
-        out = at(out, classes)
-    if wanted & LOG_JOINT:
-        for label in range(classes):
-            out[label] = joint[label] + prior[label]
-        out = at(out, classes)
-    if wanted & LOG_PROB:
-        result = -np.inf
-        for label in range(classes):
-            result = _add_logs(result, joint[label] + prior[label])
-        out[0], out = result, at(out, 1)
-    if wanted & UNITS:
-        branch = L.branch_at(m, m.ints[L.BRANCH_COUNT] - 1)
-        first, last = at(m.ints, branch[L.FIRST_BLOCK]), at(m.ints, branch[L.END_BLOCK] - L.BLOCK_SIZE)
-        for unit in range(last[L.UNITS] + last[L.WIDTH] - first[L.UNITS]):
-            out[unit] = m.singles[first[L.UNITS] + unit]
-
-
-@kernel(types.boolean(*L.BUFFERS, L.ROWS, types.float64[:, ::1], types.intp), allocates=False)
-def predict(ints: Any, singles: Any, doubles: Any, rows: Any, out: Any, wanted: int) -> bool:
-    """Answer for each row. False if one is invalid."""
-    short_loops()
-    m = L.memory(ints, singles, doubles)
-    given = wanted & FACTORY_GIVEN != 0
-    for index in range(len(rows)):
-        result = at(start(out), index * out.shape[1])
-        if given:
-            for label in range(m.ints[L.CLASSES]):
-                m.doubles[m.ints[L.FACTORY] + label] = result[label]
-        if not evaluate_row(m, at(start(rows), index * rows.shape[1]), given, is_blended(m)):
+def are_valid(memory: Memory, rows: Pointer, count: int) -> bool:
+    for index in range(count):  # noqa: SIM110 (numba has no `all`)
+        if not read_row(memory, at(rows, index * memory.features)):
             return False
-        answer(m, wanted, result)
     return True
 
 
-@kernel(types.void(*L.BUFFERS, L.ROWS, types.intp[::1], types.float64))
-def score(ints: Any, singles: Any, doubles: Any, rows: Any, labels: Any, worth: float) -> None:
-    """Add valid rows to the running accuracies, for a rule that learns outside these kernels."""
-    m = L.memory(ints, singles, doubles)
-    for index in range(len(rows)):
-        evaluate_row(m, at(start(rows), index * rows.shape[1]), np.bool_(False), np.bool_(True))
-        score_row(m, labels[index], worth)
+@inline
+def evaluate_for_learning(memory: Memory, row: Pointer) -> bool:
+    """Evaluate every branch that `score_row` needs. False if the row is invalid.
+
+    A robot learns a row right after predicting it, so what that has computed is not computed again.
+    """
+    if not (memory.is_evaluated and is_current_row(memory, row)):
+        return evaluate_row(memory, row, True, 0)
+    if not memory.is_factory_evaluated:
+        _evaluate(memory, memory.branches[0])
+        memory.is_factory_evaluated = True
+    return True
+
+
+@inline
+def copy_proba(memory: Memory, out: Pointer) -> None:
+    for label in range(memory.classes):
+        out[label] = memory.proba[label]
+
+
+@inline
+def _log_prob(memory: Memory) -> float:
+    peaks = splat_double(-np.inf)
+    for first in range(0, memory.classes, HALF):
+        peaks = maximum(load_doubles(memory.joint, first) + load_doubles(memory.log_prior, first), peaks)
+    peak = largest(peaks)
+    masses = splat_double(0)
+    for first in range(0, memory.classes, HALF):
+        terms = load_doubles(memory.joint, first) + load_doubles(memory.log_prior, first)
+        masses += exp(terms - splat_double(peak))
+    return peak + math.log(total(masses))
+
+
+@inline
+def answer(memory: Memory, wanted: int, out: Pointer) -> None:
+    """Write the answers for the branches' likelihoods, once they are mixed."""
+    if wanted & PROBA:
+        posterior(memory, memory.joint, memory.proba)
+        if is_blended(memory):
+            blend(memory, memory.proba)
+        copy_proba(memory, out)
+        out = at(out, memory.classes)
+    if wanted & LOG_JOINT:
+        for label in range(memory.classes):
+            out[label] = memory.joint[label] + memory.log_prior[label]
+        out = at(out, memory.classes)
+    if wanted & LOG_PROB:
+        out[0] = _log_prob(memory)
+
+
+@inline
+def _copy_units(memory: Memory, out: Pointer) -> None:
+    branch = last_branch(memory)
+    last = branch.blocks[branch.block_count - 1]
+    first = branch.blocks[0].units
+    for place in range(first, last.units + last.width):
+        out[place - first] = memory.values[place]
+
+
+@inline
+def _take_factory(memory: Memory, given: Pointer) -> None:
+    factory = memory.branches[0]
+    for label in range(memory.classes):
+        factory.likelihoods[label] = -np.inf if factory.roots[label] == NO_ROOT else given[label]
+
+
+@kernel(types.boolean(MEMORY, ROWS, ANSWERS, types.intp), allocates=False)
+def predict(memory: Memory, rows: Any, out: Any, wanted: int) -> bool:
+    """Answer for each row. False if one is invalid."""
+    factory_given = wanted & FACTORY_GIVEN != 0
+    for index in range(rows.shape[0]):
+        result = row_of(out, index)
+        if factory_given:
+            _take_factory(memory, result)
+        if not evaluate_row(memory, row_of(rows, index), is_blended(memory), 1 if factory_given else 0):
+            return False
+        if wanted & UNITS:
+            _copy_units(memory, result)
+        else:
+            answer(memory, wanted, result)
+    return True
+
+
+@kernel(types.void(MEMORY, ROWS, LABELS, types.float64, ANSWERS), allocates=False)
+def score(memory: Memory, rows: Any, labels: Any, worth: float, out: Any) -> None:
+    """Score valid rows, for a rule that learns outside these kernels. `out` is as in `flow.learn`."""
+    for index in range(rows.shape[0]):
+        evaluate_for_learning(memory, row_of(rows, index))
+        score_row(memory, labels[index], worth)
+        if out.size:
+            copy_proba(memory, row_of(out, index))

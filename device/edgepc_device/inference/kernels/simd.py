@@ -6,7 +6,6 @@ the kernels say so themselves. LLVM lowers these vectors to AVX on x86 and to pa
 
 from __future__ import annotations
 
-import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -14,28 +13,69 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, models, register_model
 
-from edgepc_device.inference.kernels.jit import inline
+from edgepc_device.inference.kernels import instructions
+from edgepc_device.inference.kernels.cache import processor_features
+from edgepc_device.inference.kernels.linking import inline, teach_numba
 
-LANES = 8
+Pointer = Any
+Vector = Any
+
+LANES = 8  # of float32
+# Of float64. Eight would become AVX-512, and a burst that short slows the whole call down on Intel's servers.
+HALF = LANES // 2
 TILE = 64  # the lanes of the wide vectors that hold one value for each row of a batch
+STRIP = (
+    TILE if "+avx512f" in processor_features() else 16
+)  # the part of a tile of which five fit in registers
 
 
 class _Vector(types.Type):
-    def __init__(self, lanes: int, bits: int = 32) -> None:
-        self.lanes, self.bits = lanes, bits
-        super().__init__(f"Vector{lanes}x{bits}")
+    def __init__(self, lanes: int, element: Any) -> None:
+        self.lanes = lanes
+        self.element = element
+        super().__init__(f"Vector{lanes}x{element}")
 
 
 @register_model(_Vector)
 class _VectorModel(models.PrimitiveModel):
     def __init__(self, manager: Any, vector: _Vector) -> None:
-        element = ir.FloatType() if vector.bits == 32 else ir.DoubleType()
-        super().__init__(manager, vector, ir.VectorType(element, vector.lanes))
+        super().__init__(manager, vector, _in_llvm(vector))
 
 
-_NARROW, _WIDE, _POINTER = _Vector(LANES), _Vector(TILE), types.CPointer(types.float32)
+def _in_llvm(vector: _Vector) -> Any:
+    return ir.VectorType(ir.FloatType() if vector.element == types.float32 else ir.DoubleType(), vector.lanes)
+
+
+_SINGLES = _Vector(LANES, types.float32)
+_DOUBLES = _Vector(HALF, types.float64)
+_ROUNDED = _Vector(HALF, types.float32)
+
+
+def _operation(signature: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
+    """Turn a function that emits LLVM instructions into one that kernels can call.
+
+    `signature` goes from the types of the arguments to numba's signature.
+    """
+
+    def define(emit: Callable[..., Any]) -> Any:
+        def operation() -> None:
+            """Stands for the instructions in a kernel's source."""
+
+        teach_numba(operation, signature, lambda context, builder, _, values: emit(builder, *values))
+        return operation
+
+    return define
+
+
+def keep_loops_short(builder: Any) -> None:
+    """Stop LLVM from unrolling and vectorising the loops of the function that is being built.
+
+    In a function that uses vectors or records they run a few times each, and setting them up would take
+    longer than running them.
+    """
+    builder.function.attributes.add("optsize")
 
 
 @intrinsic
@@ -49,222 +89,156 @@ def start(_: Any, array: Any) -> Any:
 
 
 @intrinsic
-def at(_: Any, pointer: Any, offset: Any) -> Any:
+def row_of(_: Any, matrix: Any, index: Any) -> Any:
+    """A pointer to one row of a C-ordered matrix."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        array = context.make_array(matrix)(context, builder, arguments[0])
+        columns = builder.extract_value(array.shape, 1)
+        return builder.gep(array.data, [builder.mul(arguments[1], columns)])
+
+    return types.CPointer(matrix.dtype)(matrix, types.intp), build
+
+
+@_operation(lambda pointer, offset: pointer(pointer, types.intp))
+def at(builder: Any, pointer: Any, offset: Any) -> Any:
     """A pointer, moved on by some elements."""
-    return pointer(pointer, types.intp), lambda context, builder, signature, a: builder.gep(a[0], [a[1]])
+    return builder.gep(pointer, [offset])
 
 
-@intrinsic
-def short_loops(_: Any) -> Any:
-    """Call this in a function whose loops run a few times each. Using vectors implies it.
-
-    LLVM would unroll and vectorise them, and then spend longer on setting each loop up than on running it.
-    """
-    return types.void(), lambda context, builder, signature, arguments: builder.function.attributes.add(
-        "optsize"
-    )
-
-
-@intrinsic
-def prefetch(_: Any, pointer: Any) -> Any:
+@_operation(lambda pointer: types.void(pointer))
+def prefetch(builder: Any, pointer: Any) -> None:
     """Ask for a cache line that will soon be read. An address that is not there does no harm."""
-
-    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address, number = builder.bitcast(arguments[0], ir.IntType(8).as_pointer()), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, number(0), number(3), number(1)])  # to read, keep close, as data
-
-    return types.void(pointer), build
+    address = builder.bitcast(pointer, ir.IntType(8).as_pointer())
+    number = ir.IntType(32)
+    kind = ir.FunctionType(ir.VoidType(), [address.type, number, number, number])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [address, number(0), number(3), number(1)])  # to read, keep close, as data
 
 
-def _operation(signature: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
-    """Turn a function that emits LLVM instructions into one that kernels can call.
-
-    `signature` goes from the types of the arguments to numba's signature.
-    """
-
-    def define(emit: Callable[..., Any]) -> Any:
-        def typed(*given: Any) -> Any:
-            return signature(*given), lambda context, builder, _, arguments: emit(builder, *arguments)
-
-        typers = [lambda _, a: typed(a), lambda _, a, b: typed(a, b), lambda _, a, b, c: typed(a, b, c)]
-        return intrinsic(typers[signature.__code__.co_argcount - 1])
-
-    return define
+def _address(builder: Any, pointer: Any, offset: Any, vector: Any) -> Any:
+    keep_loops_short(builder)
+    return builder.bitcast(builder.gep(pointer, [offset]), vector.as_pointer())
 
 
-_unary, _binary = _operation(lambda a: a(a)), _operation(lambda a, b: a(a, a))
-_reduction = _operation(lambda a: types.float32(a))
+def _loader(vector: _Vector) -> Any:
+    """The function that reads such a vector: `load(pointer, offset)`."""
+
+    @_operation(lambda pointer, offset: vector(types.CPointer(vector.element), types.intp))
+    def load(builder: Any, pointer: Any, offset: Any) -> Any:
+        return builder.load(_address(builder, pointer, offset, _in_llvm(vector)), align=4)
+
+    return load
 
 
-def _like(vector: Any, value: float) -> Any:
-    return ir.Constant(vector.type, [value] * vector.type.count)
+def _splatter(vector: _Vector) -> Any:
+    """The function that makes such a vector with one number in every lane: `splat(number)`."""
+
+    @_operation(lambda number: vector(vector.element))
+    def splat(builder: Any, number: Any) -> Any:
+        return instructions.broadcast(builder, number, vector.lanes)
+
+    return splat
 
 
-def _ints(values: Any) -> Any:
-    return ir.Constant(ir.VectorType(ir.IntType(32), len(values)), list(values))
+load = _loader(_SINGLES)
+splat = _splatter(_SINGLES)
+load_doubles = _loader(_DOUBLES)
+splat_double = _splatter(_DOUBLES)
+load_rounded = _loader(_ROUNDED)
+load_tile = _loader(_Vector(TILE, types.float32))
+splat_tile = _splatter(_Vector(TILE, types.float32))
+load_strip = _loader(_Vector(STRIP, types.float32))
+splat_strip = _splatter(_Vector(STRIP, types.float32))
 
 
-def _bits(builder: Any, vector: Any) -> Any:
-    return builder.bitcast(vector, ir.VectorType(ir.IntType(32), vector.type.count))
-
-
-def _call(builder: Any, name: str, *vectors: Any) -> Any:
-    kind = vectors[0].type
-    signature, name = ir.FunctionType(kind, [kind] * len(vectors)), f"llvm.{name}.v{kind.count}f32"
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), vectors)
-
-
-def _broadcast(builder: Any, scalar: Any, lanes: int) -> Any:
-    empty = ir.Constant(ir.VectorType(scalar.type, lanes), None)
-    first = builder.insert_element(empty, scalar, ir.IntType(32)(0))
-    return builder.shuffle_vector(first, empty, _ints([0] * lanes))
-
-
-def _address(builder: Any, pointer: Any, offset: Any, lanes: int) -> Any:
-    builder.function.attributes.add("optsize")
-    return builder.bitcast(builder.gep(pointer, [offset]), ir.VectorType(ir.FloatType(), lanes).as_pointer())
-
-
-def _larger(builder: Any, a: Any, b: Any) -> Any:
-    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
-
-
-def _fold(builder: Any, vector: Any, combine: Callable[[Any, Any], Any]) -> Any:
-    for step in (4, 2, 1):
-        partners = _ints([lane ^ step for lane in range(LANES)])
-        vector = combine(vector, builder.shuffle_vector(vector, vector, partners))
-    return builder.extract_element(vector, ir.IntType(32)(0))
-
-
-def _polynomial(builder: Any, x: Any, coefficients: list[float]) -> Any:
-    result = _like(x, coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        result = _call(builder, "fmuladd", result, x, _like(x, coefficient))
-    return result
-
-
-def _sources(vector: _Vector) -> tuple[Any, Any]:
-    """The functions that make such a vector: from memory, and from one number."""
-    return (
-        _operation(lambda pointer, offset: vector(_POINTER, types.intp))(
-            lambda builder, pointer, offset: builder.load(
-                _address(builder, pointer, offset, vector.lanes), align=4
-            )
-        ),
-        _operation(lambda scalar: vector(types.float32))(
-            lambda builder, x: _broadcast(builder, x, vector.lanes)
-        ),
-    )
-
-
-load, splat = _sources(_NARROW)
-load_tile, splat_tile = _sources(_WIDE)
-
-
-@_operation(lambda pointer, offset, vector: types.void(_POINTER, types.intp, vector))
+@_operation(lambda pointer, offset, vector: types.void(types.CPointer(vector.element), types.intp, vector))
 def store(builder: Any, pointer: Any, offset: Any, vector: Any) -> None:
-    builder.store(vector, _address(builder, pointer, offset, vector.type.count), align=4)
+    builder.store(vector, _address(builder, pointer, offset, vector.type), align=4)
 
 
-@_operation(lambda vector, count, fill: _NARROW(_NARROW, types.int32, types.float32))
+@_operation(lambda values, indices, stride: _DOUBLES(types.CPointer(types.float32), indices, types.intp))
+def gather_doubles(builder: Any, values: Any, indices: Any, stride: Any) -> Any:
+    """`values[index * stride]` for the next HALF indices."""
+    vector = ir.Constant(_in_llvm(_ROUNDED), None)
+    for lane in map(ir.IntType(32), range(HALF)):
+        index = builder.sext(builder.load(builder.gep(indices, [lane])), stride.type)
+        value = builder.load(builder.gep(values, [builder.mul(index, stride)]))
+        vector = builder.insert_element(vector, value, lane)
+    return builder.fpext(vector, _in_llvm(_DOUBLES))
+
+
+@_operation(lambda vector: _ROUNDED(_DOUBLES))
+def rounded(builder: Any, vector: Any) -> Any:
+    return builder.fptrunc(vector, _in_llvm(_ROUNDED))
+
+
+@_operation(lambda vector: _DOUBLES(_ROUNDED))
+def widened(builder: Any, vector: Any) -> Any:
+    return builder.fpext(vector, _in_llvm(_DOUBLES))
+
+
+@_operation(lambda vector, count, fill: vector(vector, types.int32, vector.element))
 def head(builder: Any, vector: Any, count: Any, fill: Any) -> Any:
     """The first `count` lanes, and `fill` in the others."""
-    kept = builder.icmp_signed("<", _ints(range(LANES)), _broadcast(builder, count, LANES))
-    return builder.select(kept, vector, _broadcast(builder, fill, LANES))
+    lanes = vector.type.count
+    limit = instructions.broadcast(builder, count, lanes)
+    kept = builder.icmp_signed("<", instructions.lane_list(range(lanes)), limit)
+    return builder.select(kept, vector, instructions.broadcast(builder, fill, lanes))
 
 
-@_operation(lambda condition, a, b: a(a, a, a))
-def where(builder: Any, condition: Any, a: Any, b: Any) -> Any:
-    """`a` in the lanes where `condition` is above 0, and `b` elsewhere."""
-    return builder.select(builder.fcmp_ordered(">", condition, _like(a, 0.0)), a, b)
+@_operation(lambda condition, one, other: one(one, one, one))
+def where(builder: Any, condition: Any, one: Any, other: Any) -> Any:
+    """`one` in the lanes where `condition` is above 0, and `other` elsewhere."""
+    return builder.select(builder.fcmp_ordered(">", condition, instructions.like(one, 0.0)), one, other)
 
 
-@_unary
-def exp(builder: Any, x: Any) -> Any:
-    """e to the x, for x up to 0. Below -87, where float32 runs out, the result is 0."""
-    rounder = _like(x, 1.5 * 2**23)  # Adding it leaves the nearest integer in the low bits.
-    shifted = _call(builder, "fmuladd", x, _like(x, 1 / math.log(2)), rounder)
-    power = builder.fsub(shifted, rounder)
-    rest = _call(builder, "fmuladd", power, _like(x, -45426 / 65536), x)  # ln 2 in two parts, the first exact
-    rest = _call(builder, "fmuladd", power, _like(x, 45426 / 65536 - math.log(2)), rest)
-    series = _bits(builder, _polynomial(builder, rest, [1 / math.factorial(n) for n in range(7)]))
-    result = builder.add(series, builder.shl(_bits(builder, shifted), _like(series, 23)))
-    return builder.select(
-        builder.fcmp_ordered(">", x, _like(x, -87.0)), builder.bitcast(result, x.type), _like(x, 0.0)
-    )
+_unary = _operation(lambda vector: vector(vector))
+_binary = _operation(lambda one, other: one(one, one))
+_reduction = _operation(lambda vector: vector.element(vector))
 
-
-@_unary
-def log(builder: Any, x: Any) -> Any:
-    """The natural logarithm of a positive, normal float32."""
-    bits, one = _bits(builder, x), _like(x, 1.0)
-    power = builder.ashr(builder.sub(bits, _like(bits, 0x3F3504F3)), _like(bits, 23))  # the bits of sqrt(1/2)
-    near_one = builder.bitcast(builder.sub(bits, builder.shl(power, _like(bits, 23))), x.type)
-    ratio = builder.fdiv(builder.fsub(near_one, one), builder.fadd(near_one, one))
-    series = _polynomial(builder, builder.fmul(ratio, ratio), [2 / n for n in (1, 3, 5, 7)])  # 2 atanh(r) / r
-    whole = builder.fmul(builder.sitofp(power, x.type), _like(x, math.log(2)))
-    return _call(builder, "fmuladd", ratio, series, whole)
-
-
-maximum = _binary(_larger)
-sqrt = _unary(lambda builder, x: _call(builder, "sqrt", x))
-absolute = _unary(lambda builder, x: _call(builder, "fabs", x))
-copysign = _binary(lambda builder, x, sign: _call(builder, "copysign", x, sign))
-total = _reduction(lambda builder, x: _fold(builder, x, builder.fadd))
-largest = _reduction(lambda builder, x: _fold(builder, x, lambda a, b: _larger(builder, a, b)))
+exp = _unary(instructions.exp)
+log = _unary(instructions.log)
+is_number = _unary(instructions.is_number)
+sqrt = _unary(lambda builder, x: instructions.call(builder, "sqrt", x))
+absolute = _unary(lambda builder, x: instructions.call(builder, "fabs", x))
+copysign = _binary(lambda builder, x, sign: instructions.call(builder, "copysign", x, sign))
+maximum = _binary(instructions.larger)
+minimum = _binary(instructions.smaller)
+total = _reduction(lambda builder, x: instructions.fold(builder, x, ir.IRBuilder.fadd))
+largest = _reduction(lambda builder, x: instructions.fold(builder, x, instructions.larger))
 first_lane = _reduction(lambda builder, x: builder.extract_element(x, ir.IntType(32)(0)))
 
 
-def _define_operator(operators: list[Any], instruction: str) -> None:
-    operation = _binary(lambda builder, a, b: getattr(builder, instruction)(a, b, flags=["contract"]))
-    for function in operators:
-        overload(function)(
-            lambda a, b: (lambda a, b: operation(a, b)) if isinstance(a, _Vector) and a == b else None
-        )
+def _define_operator(function: Any, instruction: Any) -> None:
+    def signature_for(one: Any, other: Any) -> Any:
+        return one(one, one) if isinstance(one, _Vector) and one == other else None
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return instruction(builder, *values, flags=["contract"])
+
+    teach_numba(function, signature_for, emit, _Vector, _Vector)
 
 
-_define_operator([operator.add, operator.iadd], "fadd")
-_define_operator([operator.sub, operator.isub], "fsub")
-_define_operator([operator.mul, operator.imul], "fmul")
-_define_operator([operator.truediv], "fdiv")
-
-
-# Eight doubles would become AVX-512, and a burst that short slows the whole call down on Intel's servers.
-HALF = LANES // 2
-_PRECISE, _DOUBLES = _Vector(HALF, 64), types.CPointer(types.float64)
-
-
-def _doubles_at(builder: Any, pointer: Any, offset: Any) -> Any:
-    builder.function.attributes.add("optsize")
-    return builder.bitcast(builder.gep(pointer, [offset]), ir.VectorType(ir.DoubleType(), HALF).as_pointer())
-
-
-@_operation(lambda pointer, offset: _PRECISE(_DOUBLES, types.intp))
-def load_doubles(builder: Any, pointer: Any, offset: Any) -> Any:
-    return builder.load(_doubles_at(builder, pointer, offset), align=8)
-
-
-@_operation(lambda pointer, offset, vector: types.void(_DOUBLES, types.intp, _PRECISE))
-def store_doubles(builder: Any, pointer: Any, offset: Any, vector: Any) -> None:
-    builder.store(vector, _doubles_at(builder, pointer, offset), align=8)
-
-
-splat_double = _operation(lambda x: _PRECISE(types.float64))(lambda builder, x: _broadcast(builder, x, HALF))
-rounded = _operation(lambda vector: _Vector(HALF)(_PRECISE))(
-    lambda builder, vector: builder.fptrunc(vector, ir.VectorType(ir.FloatType(), HALF))
-)
+_define_operator(operator.add, ir.IRBuilder.fadd)
+_define_operator(operator.iadd, ir.IRBuilder.fadd)
+_define_operator(operator.sub, ir.IRBuilder.fsub)
+_define_operator(operator.mul, ir.IRBuilder.fmul)
+_define_operator(operator.truediv, ir.IRBuilder.fdiv)
 
 
 @inline
-def add_scaled(target: Any, source: Any, factor: float, count: int) -> None:
+def padded(count: Any) -> Any:
+    """The room that `count` numbers take as whole vectors. Python may call this too, also with an array."""
+    return (count + LANES - 1) & -LANES
+
+
+@inline
+def add_scaled(target: Pointer, source: Pointer, factor: float, count: int) -> None:
     """target += factor * source, in float64."""
     done = 0
     while done + HALF <= count:
-        store_doubles(
-            target, done, load_doubles(target, done) + splat_double(factor) * load_doubles(source, done)
-        )
+        store(target, done, load_doubles(target, done) + splat_double(factor) * load_doubles(source, done))
         done += HALF
     while done < count:
         target[done] += factor * source[done]

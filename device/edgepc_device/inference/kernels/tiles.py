@@ -1,144 +1,169 @@
 """The upward pass for a batch: each vector holds one value of TILE complete rows.
 
-Parameters are then read once a tile instead of once a row. The workspace has a vector for every offset of
-`singles` up to VALUES_END, so the block records serve here as they are.
+Parameters are then read once a tile instead of once a row, which is why this pass exists beside
+`evaluate.py`: it is five times as fast. `work` has a vector for each place, so the same records serve.
 """
 
 from typing import Any
 
 import numpy as np
 from numba import types
-from numpy.typing import NDArray
 
-from edgepc_device.inference.kernels import layout as L
-from edgepc_device.inference.kernels.evaluate import read_row
-from edgepc_device.inference.kernels.jit import inline, inner, kernel
-from edgepc_device.inference.kernels.layout import Memory, Pointer, Vector, padded
-from edgepc_device.inference.kernels.predict import (
-    answer,
-    clear_joint,
-    evaluate_row,
-    is_wanted,
-    mix_branch,
+from edgepc_device.inference.kernels.derive import BINOMIAL_TOTAL, CURVATURE, GAUSSIAN_TOTAL
+from edgepc_device.inference.kernels.jit import inline, inline_for, inner, kernel
+from edgepc_device.inference.kernels.layout import (
+    ANSWERS,
+    BINOMIAL,
+    CATEGORICAL,
+    EINSUM,
+    GAUSSIAN,
+    MEMORY,
+    MULTIVARIATE,
+    PRODUCT,
+    ROWS,
+    Block,
+    Branch,
+    Memory,
+    Transform,
 )
+from edgepc_device.inference.kernels.multivariate import (
+    STEP,
+    entry_of,
+    log_root_of,
+    mean_of,
+    panel_rows,
+    triangle_of,
+)
+from edgepc_device.inference.kernels.predict import answer, is_wanted, mix_branches, read_roots
+from edgepc_device.inference.kernels.read import keep_row, standardise, warp
 from edgepc_device.inference.kernels.simd import (
     LANES,
+    STRIP,
     TILE,
+    Pointer,
+    Vector,
     at,
     exp,
+    load_strip,
     load_tile,
     log,
     maximum,
-    short_loops,
+    row_of,
+    splat_strip,
     splat_tile,
     start,
     store,
 )
 from edgepc_device.inference.kernels.trust import is_blended
+from edgepc_device.model.circuit import DOF
 
 
-def workspace(ints: NDArray[np.int32]) -> NDArray[np.float32]:
-    spare = np.zeros((int(ints[L.VALUES_END]) + 2 * int(ints[L.SCRATCH_STRIDE]) + 1) * TILE, np.float32)
-    return spare[-spare.ctypes.data % 64 // spare.itemsize :]  # so that no vector straddles cache lines
-
-
-@inline
-def _gaussian(m: Memory, block: Pointer, unit: int, work: Pointer) -> Vector:
-    width, links, means = (
-        block[L.WIDTH],
-        at(m.ints, block[L.LINKS]),
-        at(m.singles, block[L.PARAMETERS] + unit),
-    )
-    plane = block[L.FAN] * width
-    result = splat_tile(means[3 * plane])
-    for position in range(block[L.FAN]):
-        offset = load_tile(work, links[position] * TILE) - splat_tile(means[position * width])
-        result += offset * offset * splat_tile(means[plane + position * width])
-    return result
+def workspace_size(place_count: int, widest: int) -> int:
+    """A vector for NO_ROOT, one for each place, and scratch space for both children of an einsum."""
+    return (1 + place_count + 2 * widest) * TILE
 
 
 @inline
-def _binomial(m: Memory, block: Pointer, unit: int, work: Pointer) -> Vector:
-    width, links, logits = (
-        block[L.WIDTH],
-        at(m.ints, block[L.LINKS]),
-        at(m.singles, block[L.PARAMETERS] + unit),
-    )
+def _gaussian(block: Block, unit: int, work: Pointer, out: Pointer) -> None:
+    plane = block.fan * block.width
+    result = splat_tile(block.parameters[GAUSSIAN_TOTAL * plane + unit])
+    for position in range(block.fan):
+        own = at(block.parameters, position * block.width + unit)
+        offset = load_tile(work, block.links[position] * TILE) - splat_tile(own[0])
+        result += offset * offset * splat_tile(own[CURVATURE * plane])
+    store(out, 0, result)
+
+
+@inline_for(BINOMIAL)
+def _binomial(memory: Memory, block: Block, unit: int, work: Pointer, out: Pointer) -> None:
+    logits = at(block.parameters, unit)
     result = splat_tile(0)
-    for position in range(block[L.FAN]):
-        result += load_tile(work, links[position] * TILE) * splat_tile(logits[position * width])
-    return result + splat_tile(logits[2 * block[L.FAN] * width])
+    for position in range(block.fan):
+        result += load_tile(work, block.links[position] * TILE) * splat_tile(logits[position * block.width])
+    store(out, 0, result + splat_tile(logits[BINOMIAL_TOTAL * block.fan * block.width]))
 
 
-@inline
-def _categorical(m: Memory, block: Pointer, unit: int, work: Pointer, scratch: Pointer) -> Vector:
-    width, links, table = (
-        block[L.WIDTH],
-        at(m.ints, block[L.LINKS]),
-        at(m.singles, block[L.PARAMETERS] + unit),
-    )
+@inline_for(CATEGORICAL)
+def _categorical(memory: Memory, block: Block, unit: int, work: Pointer, out: Pointer) -> None:
+    table = at(block.parameters, unit)
     result = splat_tile(0)
-    for position in range(block[L.FAN]):
-        values, size = (
-            at(work, links[position] * TILE),
-            int(m.singles[links[position] + L.SIZE * m.ints[L.STRIDE]]),
-        )
+    for position in range(block.fan):
+        values = at(work, block.links[position] * TILE)
+        size = int(memory.sizes[block.links[position]])
         if size == 2:
             value = load_tile(values, 0)
-            result += value * splat_tile(table[width]) + (splat_tile(1) - value) * splat_tile(table[0])
+            result += value * splat_tile(table[block.width]) + (splat_tile(1) - value) * splat_tile(table[0])
         else:
             for lane in range(TILE):
-                scratch[lane] = table[int(values[lane]) * width]
-            result += load_tile(scratch, 0)
-        table = at(table, size * width)
+                out[lane] = table[int(values[lane]) * block.width]
+            result += load_tile(out, 0)
+        table = at(table, size * block.width)
+    store(out, 0, result)
+
+
+@inline
+def _half_quadratic(triangle: Pointer, size: int, offsets: Pointer) -> Vector:
+    """offset' T offset for a strip. Each offset that is loaded serves STEP columns, or loads would limit."""
+    result = splat_strip(0)
+    for column in range(0, size, STEP):
+        line = entry_of(triangle, size, column, column)
+        first = second = third = fourth = splat_strip(0)
+        for row in range(column, size):
+            offset = load_strip(offsets, row * STRIP)
+            first += offset * splat_strip(line[0])
+            second += offset * splat_strip(line[1])
+            third += offset * splat_strip(line[2])
+            fourth += offset * splat_strip(line[3])
+            line = at(line, LANES)
+        own = at(offsets, column * STRIP)
+        result += first * load_strip(own, 0)
+        result += second * load_strip(own, STRIP)
+        result += third * load_strip(own, 2 * STRIP)
+        result += fourth * load_strip(own, 3 * STRIP)
     return result
 
 
 @inline
-def _multivariate(m: Memory, block: Pointer, unit: int, work: Pointer, offsets: Pointer) -> Vector:
-    size, rows, links = block[L.FAN], padded(block[L.FAN]), at(m.ints, block[L.LINKS])
-    normalisers, dof = at(m.singles, block[L.PARAMETERS]), m.doubles[block[L.PRIOR] + 2]
-    mean, half = L.mean_of(m, block, unit), splat_tile(0)
-    for position in range(size):
-        store(offsets, position * TILE, load_tile(work, links[position] * TILE) - splat_tile(mean[position]))
-    for column in range(size):
-        line = at(mean, rows + LANES + (column & -LANES) * rows + (column & (LANES - 1)))
-        offset = load_tile(offsets, column * TILE)
-        inner_sum = offset * splat_tile(line[column * LANES] / 2)
-        for row in range(column + 1, size):
-            inner_sum += load_tile(offsets, row * TILE) * splat_tile(line[row * LANES])
-        half += offset * inner_sum
-    half = maximum(half, splat_tile(0))
-    if dof > 0:
-        half = splat_tile((dof + size) / 2) * log(splat_tile(1) + half * splat_tile(2 / dof))
-    return splat_tile(mean[rows] + normalisers[size]) - half
+def _multivariate(block: Block, unit: int, work: Pointer, offsets: Pointer, out: Pointer) -> None:
+    size = block.fan
+    dof = block.prior[DOF]
+    mean = mean_of(block, unit)
+    peak = splat_strip(log_root_of(block, unit)[0] + block.parameters[size])
+    for position in range(size, panel_rows(size)):
+        store(offsets, position * STRIP, splat_strip(0))
+    for lane in range(0, TILE, STRIP):
+        for position in range(size):
+            value = load_strip(work, block.links[position] * TILE + lane)
+            store(offsets, position * STRIP, value - splat_strip(mean[position]))
+        penalty = maximum(_half_quadratic(triangle_of(block, unit), size, offsets), splat_strip(0))
+        if dof > 0:
+            penalty = splat_strip((dof + size) / 2) * log(splat_strip(1) + penalty * splat_strip(2 / dof))
+        store(out, lane, peak - penalty)
 
 
 @inline
-def _product(m: Memory, block: Pointer, unit: int, work: Pointer) -> Vector:
+def _product(block: Block, unit: int, work: Pointer, out: Pointer) -> None:
     result = splat_tile(0)
-    for child in range(block[L.FAN]):
-        result += load_tile(work, (m.ints[block[L.LINKS] + child] + unit) * TILE)
-    return result
+    for child in range(block.fan):
+        result += load_tile(work, (block.links[child] + unit) * TILE)
+    store(out, 0, result)
 
 
 @inline
-def _sum(m: Memory, block: Pointer, unit: int, work: Pointer) -> Vector:
-    width, links, weights = (
-        block[L.WIDTH],
-        at(m.ints, block[L.LINKS]),
-        at(m.singles, block[L.PARAMETERS] + unit),
-    )
-    peak, result = splat_tile(-np.inf), splat_tile(0)
-    for child in range(block[L.FAN]):
-        peak = maximum(
-            load_tile(work, (links[child] + unit) * TILE) + splat_tile(weights[child * width]), peak
-        )
-    for child in range(block[L.FAN]):
-        result += exp(
-            load_tile(work, (links[child] + unit) * TILE) + splat_tile(weights[child * width]) - peak
-        )
-    return peak + log(result)
+def _weighted_child(block: Block, unit: int, child: int, work: Pointer) -> Vector:
+    value = load_tile(work, (block.links[child] + unit) * TILE)
+    return value + splat_tile(block.parameters[child * block.width + unit])
+
+
+@inline
+def _sum(block: Block, unit: int, work: Pointer, out: Pointer) -> None:
+    peak = splat_tile(-np.inf)
+    for child in range(block.fan):
+        peak = maximum(_weighted_child(block, unit, child, work), peak)
+    mass = splat_tile(0)
+    for child in range(block.fan):
+        mass += exp(_weighted_child(block, unit, child, work) - peak)
+    store(out, 0, peak + log(mass))
 
 
 @inner
@@ -151,91 +176,108 @@ def _exponentiate(values: Pointer, count: int, out: Pointer) -> Vector:
     return peak
 
 
-@inline
-def _einsum(m: Memory, block: Pointer, work: Pointer, left: Pointer) -> None:
-    width, links, right = (
-        block[L.WIDTH],
-        at(m.ints, block[L.LINKS]),
-        at(left, m.ints[L.SCRATCH_STRIDE] * TILE),
-    )
-    peak = _exponentiate(at(work, links[0] * TILE), block[L.LEFT], left)
-    peak += _exponentiate(at(work, links[1] * TILE), block[L.RIGHT], right)
-    pairs = block[L.LEFT] * width
-    for unit in range(width):
+@inline_for(EINSUM)
+def _einsum(memory: Memory, block: Block, work: Pointer, scratch: Pointer) -> None:
+    lefts = scratch
+    rights = at(scratch, memory.widest * TILE)
+    peak = _exponentiate(at(work, block.links[0] * TILE), block.left, lefts)
+    peak += _exponentiate(at(work, block.links[1] * TILE), block.right, rights)
+    pairs = block.left * block.width
+    for unit in range(block.width):
         result = splat_tile(0)
-        for i in range(block[L.LEFT]):
-            weights, partial = at(m.singles, block[L.PARAMETERS] + i * width + unit), splat_tile(0)
-            for j in range(block[L.RIGHT]):
-                partial += load_tile(right, j * TILE) * splat_tile(weights[j * pairs])
-            result += load_tile(left, i * TILE) * partial
-        store(work, (block[L.UNITS] + unit) * TILE, peak + log(result))
+        for left in range(block.left):
+            weights = at(block.parameters, left * block.width + unit)
+            partial = splat_tile(0)
+            for right in range(block.right):
+                partial += load_tile(rights, right * TILE) * splat_tile(weights[right * pairs])
+            result += load_tile(lefts, left * TILE) * partial
+        store(work, (block.units + unit) * TILE, peak + log(result))
 
 
 @inner
-def _evaluate_branch(m: Memory, branch: Pointer, work: Pointer) -> None:
-    scratch = at(work, m.ints[L.VALUES_END] * TILE)
-    for record in range(branch[L.FIRST_BLOCK], branch[L.END_BLOCK], L.BLOCK_SIZE):
-        block = at(m.ints, record)
-        kind = block[L.KIND]
-        if kind == L.EINSUM:
-            _einsum(m, block, work, scratch)
+def _evaluate_branch(memory: Memory, branch: Branch, work: Pointer) -> None:
+    scratch = at(work, memory.place_count * TILE)
+    for index in range(branch.block_count):
+        block = branch.blocks[index]
+        if block.kind == EINSUM:
+            _einsum(memory, block, work, scratch)
             continue
-        for unit in range(block[L.WIDTH]):
-            if kind == L.MULTIVARIATE:
-                result = _multivariate(m, block, unit, work, scratch)
-            elif kind == L.GAUSSIAN:
-                result = _gaussian(m, block, unit, work)
-            elif kind == L.BINOMIAL:
-                result = _binomial(m, block, unit, work)
-            elif kind == L.CATEGORICAL:
-                result = _categorical(m, block, unit, work, scratch)
-            elif kind == L.PRODUCT:
-                result = _product(m, block, unit, work)
+        for unit in range(block.width):
+            out = at(work, (block.units + unit) * TILE)
+            if block.kind == MULTIVARIATE:
+                _multivariate(block, unit, work, scratch, out)
+            elif block.kind == GAUSSIAN:
+                _gaussian(block, unit, work, out)
+            elif block.kind == BINOMIAL:
+                _binomial(memory, block, unit, work, out)
+            elif block.kind == CATEGORICAL:
+                _categorical(memory, block, unit, work, out)
+            elif block.kind == PRODUCT:
+                _product(block, unit, work, out)
             else:
-                result = _sum(m, block, unit, work)
-            store(work, (block[L.UNITS] + unit) * TILE, result)
+                _sum(block, unit, work, out)
 
 
 @inline
-def _take_row(m: Memory, row: Pointer, lane: Pointer, jacobians: Pointer) -> bool:
-    """Transform a row into its lane. False if it is incomplete or invalid."""
-    short_loops()
-    planes = -1
-    for index in range(m.ints[L.BRANCH_COUNT]):
-        branch = L.branch_at(m, index)
-        if branch[L.PLANES] != planes:
-            if not read_row(m, branch, row) or m.doubles[branch[L.SCALING] + L.MISSING]:
-                return False
-            planes = branch[L.PLANES]
-            for offset in range(planes, planes + m.ints[L.FEATURES]):
-                lane[offset * TILE] = m.singles[offset]
-        jacobians[index] = m.doubles[branch[L.SCALING] + L.JACOBIAN]
-    return True
-
-
-@kernel(types.boolean(*L.BUFFERS, L.ROWS, types.float64[:, ::1], types.intp, types.float32[::1]))
-def predict(ints: Any, singles: Any, doubles: Any, rows: Any, out: Any, wanted: int, space: Any) -> bool:
-    """Like `predict.predict`, whose way incomplete rows take."""
-    short_loops()
-    m, work, branches = L.memory(ints, singles, doubles), start(space), ints[L.BRANCH_COUNT]
-    taken, jacobians, count = np.empty(TILE, np.intp), np.empty((TILE, branches)), 0
-    for index in range(len(rows)):
-        row = at(start(rows), index * rows.shape[1])
-        if _take_row(m, row, at(work, count), at(start(jacobians), count * branches)):
-            taken[count], count = index, count + 1
-        elif evaluate_row(m, row, np.bool_(False), is_blended(m)):
-            answer(m, wanted, at(start(out), index * out.shape[1]))
-        else:
+def _take_row(memory: Memory, row: Pointer, work: Pointer, lane: int) -> bool:
+    """Standardise a row into its lane. False if it is incomplete or invalid."""
+    keep_row(memory, row)
+    for index in range(memory.transform_count):
+        transform = memory.transforms[index]
+        if not standardise(memory, transform) or transform.missing:
             return False
-        if count == TILE or (count and index == len(rows) - 1):
-            for branch in range(branches):
-                if is_wanted(m, branch, is_blended(m)):
-                    _evaluate_branch(m, L.branch_at(m, branch), work)
-            for lane in range(count):
-                clear_joint(m)
-                for branch in range(branches):
-                    if is_wanted(m, branch, is_blended(m)):
-                        mix_branch(m, branch, at(work, lane), np.intp(TILE), jacobians[lane, branch])
-                answer(m, wanted, at(start(out), taken[lane] * out.shape[1]))
-            count, m.doubles[L.EVALUATED] = 0, False
+        for place in range(transform.first, transform.first + memory.features):
+            work[place * TILE + lane] = memory.values[place]
+        transform.tile_jacobians[lane] = transform.jacobian
     return True
+
+
+@inline
+def _warp_tile(memory: Memory, transform: Transform, work: Pointer) -> None:
+    shrinkage = splat_tile(0)
+    for feature in range(memory.features):
+        if transform.warp[feature]:
+            values = at(work, (transform.first + feature) * TILE)
+            warped, shrunk = warp(load_tile(values, 0), splat_tile(1))
+            store(values, 0, warped)
+            shrinkage += shrunk
+    scratch = at(work, memory.place_count * TILE)
+    store(scratch, 0, shrinkage)
+    for lane in range(TILE):
+        transform.tile_jacobians[lane] -= scratch[lane]
+
+
+@inline
+def _answer_tile(memory: Memory, work: Pointer, lanes: int, wanted: int, out: Pointer, columns: int) -> None:
+    factory_wanted = is_blended(memory)
+    for index in range(memory.transform_count):
+        _warp_tile(memory, memory.transforms[index], work)
+    for index in range(memory.branch_count):
+        if is_wanted(memory, index, factory_wanted):
+            _evaluate_branch(memory, memory.branches[index], work)
+    for lane in range(lanes):
+        for index in range(memory.branch_count):
+            branch = memory.branches[index]
+            read_roots(memory, branch, at(work, lane), TILE, branch.transform.tile_jacobians[lane])
+        mix_branches(memory)
+        answer(memory, wanted, at(out, memory.tile_rows[lane] * columns))
+
+
+@kernel(types.intp(MEMORY, ROWS, ANSWERS, types.intp, types.float32[::1], types.intp[::1]), allocates=False)
+def predict_batch(memory: Memory, rows: Any, out: Any, wanted: int, workspace: Any, left_out: Any) -> int:
+    """Answer like `predict` for the complete, valid rows. List the others, and return how many they are."""
+    store(start(workspace), 0, splat_tile(-np.inf))  # at NO_ROOT
+    work = at(start(workspace), TILE)
+    lanes = 0
+    others = 0
+    for index in range(rows.shape[0]):
+        if _take_row(memory, row_of(rows, index), work, lanes):
+            memory.tile_rows[lanes] = index
+            lanes += 1
+        else:
+            left_out[others] = index
+            others += 1
+        if lanes == TILE or (lanes > 0 and index == rows.shape[0] - 1):
+            _answer_tile(memory, work, lanes, wanted, start(out), out.shape[1])
+            lanes = 0
+    return others

@@ -2,11 +2,17 @@
 
 import math
 
-from edgepc_device.inference.kernels import layout
 from edgepc_device.inference.kernels.jit import inline, inner
-from edgepc_device.inference.kernels.layout import Memory, Pointer
+from edgepc_device.inference.kernels.layout import (
+    ADAPTED_HITS,
+    FACTORY_HITS,
+    NO_ROOT,
+    SCORED,
+    Memory,
+    last_branch,
+)
 from edgepc_device.inference.kernels.posterior import index_of_largest, posterior
-from edgepc_device.inference.kernels.simd import at, short_loops
+from edgepc_device.inference.kernels.simd import Pointer
 
 SCORE_WINDOW = 500  # rows: the running accuracies decay by 1 / SCORE_WINDOW a row
 # The log-odds of trust move by this step when all branches are certain and right, and the factory wrong.
@@ -20,54 +26,52 @@ DECISIVE = 0.3
 @inline
 def is_blended(memory: Memory) -> bool:
     """Whether the answers need the factory's probabilities too."""
-    return memory.ints[layout.BRANCH_COUNT] > 1 and memory.doubles[layout.TRUST] < 1
+    return memory.branch_count > 1 and memory.trust < 1
 
 
-@inner
+@inline
 def blend(memory: Memory, proba: Pointer) -> None:
     """Mix the factory's probabilities into those of all branches. Classes that it lacks keep their share."""
-    short_loops()
-    classes = memory.ints[layout.CLASSES]
-    factory_roots = at(memory.ints, layout.branch_at(memory, 0)[layout.ROOTS])
-    factory_proba = at(memory.doubles, memory.ints[layout.FACTORY_PROBA])
-    posterior(memory, at(memory.doubles, memory.ints[layout.FACTORY]), factory_proba)
+    factory = memory.branches[0]
+    posterior(memory, factory.likelihoods, memory.factory_proba)
     known = 0.0
-    for label in range(classes):
-        known += proba[label] if factory_roots[label] >= 0 else 0.0
-    trust = memory.doubles[layout.TRUST]
-    for label in range(classes):
-        if factory_roots[label] >= 0:
-            proba[label] = trust * proba[label] + (1 - trust) * known * factory_proba[label]
+    for label in range(memory.classes):
+        known += proba[label] if factory.roots[label] != NO_ROOT else 0.0
+    trust = memory.trust
+    for label in range(memory.classes):
+        if factory.roots[label] != NO_ROOT:
+            proba[label] = trust * proba[label] + (1 - trust) * known * memory.factory_proba[label]
 
 
 @inner
-def score_row(memory: Memory, label: int, worth: float) -> None:
+def score_row(memory: Memory, label: int, worth: float) -> float:
     """Count whether the row just evaluated was classified correctly, and trust whoever did better.
 
-    `worth` is how many rows this one counts for.
+    `worth` is how many rows this one counts for. Returns the worth with which to learn it, and leaves the
+    answer for the row in `memory.proba`.
     """
-    short_loops()
-    classes = memory.ints[layout.CLASSES]
-    proba = at(memory.doubles, memory.ints[layout.PROBA])
-    factory_proba = at(memory.doubles, memory.ints[layout.FACTORY_PROBA])
-    posterior(memory, at(memory.doubles, memory.ints[layout.JOINT]), proba)
-    unblended = proba[label]
-    blend(memory, proba)
+    posterior(memory, memory.joint, memory.proba)
+    unblended = memory.proba[label]
+    blend(memory, memory.proba)
 
-    state = memory.doubles
+    scores = memory.scores
     kept = 1 - 1 / SCORE_WINDOW
-    factory_hit = index_of_largest(factory_proba, classes) == label
-    adapted_hit = index_of_largest(proba, classes) == label
-    state[layout.SCORED] = kept * state[layout.SCORED] + 1
-    state[layout.FACTORY_HITS] = kept * state[layout.FACTORY_HITS] + factory_hit
-    state[layout.ADAPTED_HITS] = kept * state[layout.ADAPTED_HITS] + adapted_hit
+    factory_hit = index_of_largest(memory.factory_proba, memory.classes) == label
+    adapted_hit = index_of_largest(memory.proba, memory.classes) == label
+    scores[SCORED] = kept * scores[SCORED] + 1
+    scores[FACTORY_HITS] = kept * scores[FACTORY_HITS] + factory_hit
+    scores[ADAPTED_HITS] = kept * scores[ADAPTED_HITS] + adapted_hit
 
-    local = layout.branch_at(memory, memory.ints[layout.BRANCH_COUNT] - 1)
-    incomplete = memory.doubles[local[layout.SCALING] + layout.MISSING] > 0
-    advantage = unblended - factory_proba[label]
-    telling = not incomplete or abs(advantage) > DECISIVE
-    factory_knows_class = memory.ints[layout.branch_at(memory, 0)[layout.ROOTS] + label] >= 0
-    trust = state[layout.TRUST]
-    if telling and trust < 1 and factory_knows_class:
-        raised = trust * math.exp(TRUST_STEP * worth * advantage)
-        state[layout.TRUST] = min(max(raised / (raised + 1 - trust), 1 - TRUST_LIMIT), TRUST_LIMIT)
+    advantage = unblended - memory.factory_proba[label]
+    telling = last_branch(memory).transform.missing == 0 or abs(advantage) > DECISIVE
+    factory_knows_class = memory.branches[0].roots[label] != NO_ROOT
+    if telling and memory.trust < 1 and factory_knows_class:
+        raised = memory.trust * math.exp(TRUST_STEP * worth * advantage)
+        memory.trust = min(max(raised / (raised + 1 - memory.trust), 1 - TRUST_LIMIT), TRUST_LIMIT)
+    return worth
+
+
+@inline
+def is_review_due(memory: Memory) -> bool:
+    """Whether the rule must look at the model before another row is learned."""
+    return False

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from edgepc_device.inference.engine import NO_ANSWERS
 from edgepc_device.learning.kernels import centroid
 from edgepc_device.learning.kernels.routes import can_route, routes_of
 from edgepc_device.learning.rules.base import Labels, Rule
@@ -29,7 +30,6 @@ class Centroid(Rule):
                 "the rule 'centroid' needs centroids, and this model kept none: use the rule 'flow', or "
                 "train with reanchor, or with init cluster, einsum_cluster or region"
             )
-        self._point = np.zeros(2 * len(bundle.schema), np.float32)
         self._routes = routes_of(self.circuit)
 
     def rebuild(self, model: Model) -> None:
@@ -37,9 +37,7 @@ class Centroid(Rule):
         self._routes = routes_of(self.circuit)
 
     def learn(self, rows: Floats, labels: Labels, worth: float) -> None:
-        circuit = self.circuit
-        table = self._routes, circuit.sizes, circuit.centroids, self._point
-        if not centroid.learn.compiled(*self.engine.buffers, *table, circuit.stats, rows, labels):
+        if not centroid.learn(self.engine.memory, self._routes, rows, labels, NO_ANSWERS):
             self.engine.refuse(rows)
 
     def first_circuit(self) -> Circuit:

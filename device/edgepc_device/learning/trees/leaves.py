@@ -7,8 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from edgepc_device.learning.kernels.tree_flows import add_rows
-from edgepc_device.learning.trees.tree import NO_STATS, Node, product
+from edgepc_device.learning.kernels.tree_flows import add_to_factorised, add_to_multivariate
+from edgepc_device.learning.trees.tree import Node, product
 from edgepc_device.model.circuit import TINY, Family, Floats, Inputs, Ints, Kind, Prior
 
 WIDEST_JOINT = 128  # features in one multivariate leaf, unless the circuit already has wider ones
@@ -104,15 +104,16 @@ class Leaves:
             if gaps:
                 leaf.stats = _independent_moments(x, self.variance[leaf.scope])
             for _ in range(COMPLETION_PASSES if gaps else 1):
-                leaf.stats = self.stats_of(leaf, values, rows, np.ones(len(rows)))
+                leaf.stats = self._stats_of(leaf, values, rows)
         return product(leaves)
 
-    def stats_of(self, leaf: Node, values: Floats, rows: Ints, weights: Floats) -> Floats:
-        """What some weighted rows would add to a leaf's statistics."""
-        stats, prior, packed = np.zeros(len(leaf.stats)), leaf.prior, NO_STATS
+    def _stats_of(self, leaf: Node, values: Floats, rows: Ints) -> Floats:
+        """The statistics of some rows. A multivariate leaf completes them by those that it has."""
+        stats = np.zeros(len(leaf.stats))
         if leaf.kind == Kind.MULTIVARIATE:
-            packed = np.concatenate([[prior.strength + TINY, prior.floor, prior.dof], prior.spread])
-        add_rows(values, rows, weights, int(leaf.kind), leaf.scope, self.size, leaf.stats, packed, stats)
+            add_to_multivariate(values, rows, leaf.scope, leaf.stats, leaf.prior.packed(), stats)
+        else:
+            add_to_factorised(values, rows, int(leaf.kind), leaf.scope, self.size, stats)
         return stats
 
     def widths(self, kind: Kind, scope: Ints) -> Ints:

@@ -1,0 +1,169 @@
+"""Records that Python fills through numpy, and kernels read as attributes: `block.width`.
+
+A field may be a pointer, so one address gives a kernel a whole model. numba's own records cannot hold
+pointers, and every array argument costs time on each call.
+"""
+
+from __future__ import annotations
+
+import operator
+from functools import cache
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, NoReturn, TypeVar, get_args, get_type_hints
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core.imputils import lower_getattr_generic, lower_setattr_generic
+from numba.core.typing.templates import AttributeTemplate, infer_getattr
+from numba.extending import NativeValue, models, register_model, typeof_impl, unbox
+from numpy.typing import NDArray
+
+from edgepc_device.inference.kernels.linking import teach_numba
+from edgepc_device.inference.kernels.simd import keep_loops_short
+
+T = TypeVar("T")
+
+# A field is an `int`, a `float`, a `bool`, another record, or one of these pointers.
+Singles = Annotated[Any, types.CPointer(types.float32)]
+Doubles = Annotated[Any, types.CPointer(types.float64)]
+Indices = Annotated[Any, types.CPointer(types.int32)]
+
+_MAY_CHANGE = "may change"
+Variable = Annotated[T, _MAY_CHANGE]  # Kernels set only such fields. The others can stay in registers.
+
+# How a number is stored, and what a kernel gets.
+_NUMBERS = {
+    int: (types.int32, types.intp),
+    bool: (types.int32, types.boolean),
+    float: (types.float64, types.float64),
+}
+
+
+class Record:
+    """Annotate the fields in a subclass. In a kernel, `record[n]` is the record n places further on."""
+
+    if TYPE_CHECKING:
+
+        def __getitem__(self: T, index: int) -> T: ...
+
+    @classmethod
+    def dtype(cls) -> np.dtype[np.void]:
+        """For numpy, in which a pointer is an address."""
+        return _dtype(cls)
+
+
+class RecordType(types.Type):
+    """numba's type of a pointer to a record. For `kinds`, see `inline_for`."""
+
+    def __init__(self, record: type[Record], variant: str = "", kinds: frozenset[int] = frozenset()) -> None:
+        self.record = record
+        self.kinds = kinds
+        super().__init__(variant + record.__name__)
+
+
+class Address(int):
+    """A record as Python hands it to a kernel. It keeps the arrays alive that the record points into."""
+
+    type: RecordType
+    _numba_type_: RecordType  # the same, where numba finds it without calling Python
+    buffers: list[NDArray[Any]]
+
+    @classmethod
+    def of(cls, record: NDArray[np.void], kind: RecordType, buffers: list[NDArray[Any]]) -> Address:
+        address = cls(record.ctypes.data)
+        address.type = address._numba_type_ = kind
+        address.buffers = buffers
+        return address
+
+    def __reduce_ex__(self, protocol: Any) -> NoReturn:
+        raise TypeError("an engine cannot be copied, since it holds addresses: make a new one from its model")
+
+
+class _Field(NamedTuple):
+    stored: Any
+    loaded: Any
+    is_variable: bool
+
+
+@cache
+def _fields(record: type[Record]) -> dict[str, _Field]:
+    fields = {}
+    for name, hint in get_type_hints(record, include_extras=True).items():
+        base, note = get_args(hint) or (hint, None)
+        if base in _NUMBERS:
+            fields[name] = _Field(*_NUMBERS[base], is_variable=note == _MAY_CHANGE)
+        else:
+            pointer = note or RecordType(base)
+            fields[name] = _Field(pointer, pointer, is_variable=False)
+    return fields
+
+
+@cache
+def _dtype(record: type[Record]) -> np.dtype[np.void]:
+    formats = [
+        (name, field.stored.name if isinstance(field.stored, types.Number) else "intp")
+        for name, field in _fields(record).items()
+    ]
+    return np.dtype(formats, align=True)
+
+
+register_model(RecordType)(models.OpaqueModel)
+
+
+@typeof_impl.register(Address)
+def _type_of(address: Address, context: Any) -> RecordType:
+    return address.type
+
+
+@unbox(RecordType)
+def _unbox(kind: RecordType, address: Any, unboxer: Any) -> Any:
+    return NativeValue(unboxer.pyapi.long_as_voidptr(address))
+
+
+@infer_getattr
+class _FieldTyping(AttributeTemplate):
+    key = RecordType
+
+    def generic_resolve(self, kind: RecordType, name: str) -> Any:
+        field = _fields(kind.record).get(name)
+        return field and field.loaded
+
+
+def _place(context: Any, builder: Any, kind: RecordType, record: Any, name: str) -> Any:
+    keep_loops_short(builder)
+    offset = _dtype(kind.record).fields[name][1]  # type: ignore[index]
+    stored = context.get_value_type(_fields(kind.record)[name].stored)
+    return builder.bitcast(builder.gep(record, [ir.IntType(32)(offset)]), stored.as_pointer())
+
+
+@lower_getattr_generic(RecordType)
+def _read(context: Any, builder: Any, kind: RecordType, record: Any, name: str) -> Any:
+    field = _fields(kind.record)[name]
+    value = builder.load(_place(context, builder, kind, record, name))
+    if not field.is_variable:
+        value.set_metadata("invariant.load", builder.module.add_metadata([]))
+    return context.cast(builder, value, field.stored, field.loaded)
+
+
+@lower_setattr_generic(RecordType)
+def _write(context: Any, builder: Any, signature: Any, arguments: Any, name: str) -> None:
+    kind, given = signature.args
+    record, value = arguments
+    field = _fields(kind.record)[name]
+    if not field.is_variable:
+        raise TypeError(f"{kind.name}.{name} is not a Variable")
+    stored = context.cast(builder, value, given, field.stored)
+    builder.store(stored, _place(context, builder, kind, record, name))
+
+
+def _index_signature(kind: Any, index: Any) -> Any:
+    return kind(kind, types.intp) if isinstance(kind, RecordType) else None
+
+
+def _index(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    record, index = arguments
+    size = _dtype(signature.return_type.record).itemsize
+    return builder.gep(record, [builder.mul(index, index.type(size))])
+
+
+teach_numba(operator.getitem, _index_signature, _index, RecordType, types.intp)

@@ -1,0 +1,45 @@
+"""Compiling kernels ahead of their first use, so that no row or label waits for the compiler."""
+
+from __future__ import annotations
+
+from edgepc_device.inference.kernels import flow
+from edgepc_device.inference.kernels.derive import derive
+from edgepc_device.inference.kernels.jit import Kernel
+from edgepc_device.inference.kernels.layout import memory_type
+from edgepc_device.inference.kernels.predict import predict, score
+from edgepc_device.inference.kernels.tiles import predict_batch
+from edgepc_device.learning.kernels import centroid, clustering, dependence, tree_flows
+from edgepc_device.learning.rules.base import Rule
+from edgepc_device.learning.rules.centroid import Centroid
+from edgepc_device.learning.rules.flow import Flow
+from edgepc_device.learning.rules.grow import Grow
+from edgepc_device.model.circuit import Family
+from edgepc_device.model.schema import Schema
+
+_ANSWERING = [derive, predict, predict_batch]
+_BUILDING_TREES = [
+    clustering.bisect,
+    dependence.dependent_groups,
+    tree_flows.add_to_factorised,
+    tree_flows.add_with_scratch,
+    tree_flows.spread,
+]
+_LEARNING: dict[type[Rule], list[Kernel]] = {
+    Flow: [flow.learn],
+    Centroid: [centroid.learn],
+    Grow: [score, clustering.add_clusters, *_BUILDING_TREES],
+}
+
+
+def warm_up(rule: Rule) -> None:
+    """Load or compile all that this rule needs to answer and to learn with its model, and nothing else."""
+    (learning,) = (kernels for kind, kernels in _LEARNING.items() if isinstance(rule, kind))
+    for kernel in _ANSWERING + learning:
+        kernel.load(rule.engine.memory.type)
+
+
+def warm_up_training(schema: Schema, *, trees: bool) -> None:
+    """The same for training a mixture or, with `trees`, LearnSPN. Call it before any progress is shown."""
+    discrete = any(feature.family != Family.REAL for feature in schema.features)
+    for kernel in [derive, predict] + (_BUILDING_TREES if trees else []):
+        kernel.load(memory_type(discrete=discrete, einsums=False))
