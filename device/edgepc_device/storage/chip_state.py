@@ -18,7 +18,7 @@ from edgepc_device.learning.state import State
 from edgepc_device.model.carried import carried_branches
 from edgepc_device.model.circuit import TINY, Circuit, Kind
 from edgepc_device.model.model import Model
-from edgepc_device.model.surgery import _rows_per_unit as rows_per_unit
+from edgepc_device.model.surgery import rows_per_unit
 from edgepc_device.model.validation import require
 from edgepc_device.model.vocabulary import Vocabulary
 from edgepc_device.storage.records import take_records, to_records
