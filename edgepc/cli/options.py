@@ -17,9 +17,9 @@ if TYPE_CHECKING:
     from edgepc_device.stream.settings import StreamSettings
 
 
-def columns_option(text: str) -> dict[str, Any]:
+def columns_option(text: str, metavar: str = "A,B") -> dict[str, Any]:
     """For a flag that takes A,B,C, and may be given again."""
-    return {"type": split_names, "action": "extend", "default": [], "metavar": "A,B", "help": text}
+    return {"type": split_names, "action": "extend", "default": [], "metavar": metavar, "help": text}
 
 
 def add_model(parser: ArgumentParser) -> None:
@@ -38,7 +38,13 @@ def add_state(parser: ArgumentParser) -> None:
 
 def add_data(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("data", nargs="+", type=Path, metavar="DATA", help="tables: CSV, TSV, Parquet, JSON lines or NPZ")
+    add(
+        "data",
+        nargs="+",
+        type=Path,
+        metavar="DATA",
+        help="tables (CSV, Parquet, JSON lines, NPZ) or their folders",
+    )
     add("--time", metavar="COLUMN", help="the rows are a sequence, and this is their time: seconds or dates")
     add(
         "--logs",
@@ -49,8 +55,8 @@ def add_data(parser: ArgumentParser) -> None:
 
 
 def add_signals(parser: ArgumentParser) -> None:
-    how = columns_option("of logs, use only these signals, topics or sensors; * and ? are wildcards")
-    parser.add_argument("--signals", **how | {"metavar": "PATTERN"})
+    text = "of logs, use only these signals, topics or sensors; * and ? are wildcards"
+    parser.add_argument("--signals", **columns_option(text, "PATTERN"))
 
 
 def add_labels(parser: ArgumentParser, remark: str = "") -> None:

@@ -22,6 +22,7 @@ from edgepc.cli.notes import say_notes
 if TYPE_CHECKING:
     from edgepc.report.rows import Rows
     from edgepc.report.scoring import Answers, Watched
+    from edgepc_device.model.circuit import Floats
     from edgepc_device.model.vocabulary import Word
 
 Column = tuple[str, Iterable[str]]  # its name, and its cells
@@ -53,13 +54,17 @@ def run(arguments: Namespace) -> None:
     rows = read_to_predict(learner.rule.bundle, arguments)
     say_notes()
 
-    results = _results(answer(learner, rows, settings), learner.classes.words)
-    if rows.labels is not None and options.label_flag(arguments):
-        results.append(("true_label", map(_as_text, rows.labels)))
-    names, cells = zip(*_copied(rows, taken=[name for name, _ in results]), *results, strict=True)
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(names)
-    writer.writerows(zip(*cells, strict=True))
+    # Where rows are answered on their own, a batch at a time keeps the memory for the answers small.
+    for index, batch in enumerate([rows] if options.is_in_turn(arguments) else rows.batches("predicting")):
+        results = _results(answer(learner, batch, settings), learner.classes.words)
+        if batch.labels is not None and options.label_flag(arguments):
+            results.append(("true_label", map(_as_text, batch.labels)))
+        copied = _copied(batch, taken=[name for name, _ in results])
+        names, cells = zip(*copied, *results, strict=True)
+        if index == 0:
+            writer.writerow(names)
+        writer.writerows(zip(*cells, strict=True))
 
 
 def _copied(rows: Rows, taken: Sequence[str]) -> list[Column]:
@@ -94,8 +99,8 @@ def _watch_columns(watched: Watched, is_classifier: bool) -> list[Column]:
     return columns
 
 
-def _numbers(values: Iterable[Any]) -> Iterator[str]:
-    return (f"{value:.6g}" for value in map(float, values))
+def _numbers(values: Floats) -> Iterator[str]:
+    return (f"{value:.6g}" for value in values.tolist())
 
 
 def _flags(values: Iterable[Any]) -> Iterator[str]:

@@ -55,7 +55,7 @@ def _add_settings(parser: ArgumentParser) -> None:
         elif rule["choices"]:
             how = {"choices": rule["choices"]}
         else:
-            how = {"type": rule["type"], "metavar": rule.get("metavar") or _METAVARS.get(rule["type"])}
+            how = {"type": rule["type"], "metavar": _METAVARS.get(rule["type"])}
         flag = "--" + setting.name.replace("_", "-")
         group.add_argument(flag, default=default, help=text.replace("%", "%%"), **how)
 
@@ -167,6 +167,10 @@ def _show(arguments: Namespace, rows: Rows, trained: Trained) -> None:
 
     training = Training(rows, trained)
     print(*training_lines(training), sep="\n")
+    if arguments.ram is not None:
+        from edgepc_export.c import ram_needed
+
+        print(f"on a microcontroller it needs {ram_needed(trained.model):,} bytes of RAM, learning included")
     print(f"wrote {arguments.output}")
     if arguments.report:
         from edgepc.report.page import write_page

@@ -43,7 +43,7 @@ def _distinct_hashes(rows: Rows, schema: Schema) -> Hashes:
     parts = []
     for batch in rows.batches("comparing rows"):
         # In float32, so that the last digit that a file's format keeps makes no difference.
-        values = schema.encode(batch).astype(np.float32)
+        values = schema.encode(batch.features).astype(np.float32)
         values[values == 0] = 0  # -0 has other bits
         values[np.isnan(values)] = np.nan  # and so have some NaNs
         hashes = np.zeros(len(values), np.uint64)

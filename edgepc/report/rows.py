@@ -81,8 +81,8 @@ class Rows:
     def place(self, row: int) -> str:
         return place_of(self.features, row)
 
-    def subset(self, chosen: NDArray[Any]) -> Rows:
-        """The rows that a mask or some indices choose."""
+    def subset(self, chosen: NDArray[Any] | slice) -> Rows:
+        """The rows that a mask, a slice or some indices choose."""
         return Rows(
             self.features.iloc[chosen],
             None if self.labels is None else self.labels.iloc[chosen],
@@ -100,10 +100,10 @@ class Rows:
             return self
         return self.subset(np.random.default_rng(0).choice(len(self), most, replace=False))
 
-    def batches(self, description: str) -> Iterator[pd.DataFrame]:
-        """The features, a part at a time, with a progress bar."""
+    def batches(self, description: str) -> Iterator[Rows]:
+        """The rows, a part at a time, with a progress bar."""
         for start in progress(range(0, len(self), _BATCH_ROWS), description):
-            yield self.features.iloc[start : start + _BATCH_ROWS]
+            yield self.subset(slice(start, start + _BATCH_ROWS))
 
     def matrix(self, schema: Schema) -> NDArray[Any]:
         """The features in the form that a runtime takes fastest, for giving it one row at a time."""

@@ -55,13 +55,13 @@ class Answers:
 
 def answer_rows(runtime: Runtime, rows: Rows) -> Answers:
     """Answer each row on its own. `replay.answer` can take time into account."""
-    log_likelihoods = [runtime.score_samples(batch) for batch in rows.batches("scoring")]
+    log_likelihoods = [runtime.score_samples(batch.features) for batch in rows.batches("scoring")]
     proba = _proba(runtime, rows) if runtime.classes else np.empty((len(rows), 0))
     return Answers(np.concatenate(log_likelihoods), proba)
 
 
 def _proba(runtime: Runtime, rows: Rows) -> Floats:
-    return np.concatenate([runtime.predict_proba(batch) for batch in rows.batches("predicting")])
+    return np.concatenate([runtime.predict_proba(batch.features) for batch in rows.batches("predicting")])
 
 
 @dataclass(frozen=True, eq=False)

@@ -170,6 +170,14 @@ def test_a_density_watches_each_file_afresh_and_changes_no_state(tmp_path):
     assert "leave out --smooth" in refusal("predict", tmp_path / "b", "test.csv", "--smooth")
 
 
+def test_train_says_how_much_of_the_ram_the_model_needs(tmp_path):
+    said = edgepc(
+        "train", "train.csv", "--label", "ground", "--time", "time", "--ram", "8k", "-o", tmp_path
+    ).out
+    needed = re.search(r"needs ([\d,]+) bytes of RAM", said)[1]
+    assert 1000 < int(needed.replace(",", "")) <= 8192
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
