@@ -56,11 +56,11 @@ class Engine:
 
     @cached_property
     def _predict(self) -> Any:
-        return predict.unchecked(self.memory.type)
+        return predict.unchecked_for(self.memory.type)
 
     @cached_property
     def _learn(self) -> Any:
-        return learn.unchecked(self.memory.type)
+        return learn.unchecked_for(self.memory.type)
 
     def rederive(self, blocks: Sequence[int]) -> None:
         """Take up changes to the statistics of some blocks of the last branch."""

@@ -48,10 +48,15 @@ class Kernel:
         self.compiled = self._variants[variant]
         return self.compiled
 
-    def unchecked(self, memory_type: RecordType) -> Any:
+    def unchecked_for(self, memory_type: RecordType | None) -> Any:
         """The same at half the cost of a call, for arrays that are sure to have the signature's layout."""
         (compiled,) = self.load(memory_type).overloads.values()
         return compiled.entry_point
+
+    @property
+    def unchecked(self) -> Any:
+        """`unchecked_for`, of a kernel that takes no `Memory`."""
+        return self.unchecked_for(None)
 
     def _load(self, variant: RecordType | None) -> Any:
         source = Path(self._function.__code__.co_filename)
