@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edgepc.progress import progress
 from edgepc_device.frontends.windows import WindowStream
 from edgepc_device.model.circuit import Floats, Ints
 from edgepc_device.model.notes.windows import Signal, WindowSpec
@@ -87,7 +88,7 @@ def in_order(
         owners = np.repeat(np.arange(len(pieces)), [len(lines) for lines in pieces])[order]
         lines = np.concatenate(pieces)[order]
         times = np.concatenate([track.times[own] for track, own in zip(tracks, pieces, strict=True)])[order]
-        for start in range(0, len(order), _CHUNK):
+        for start in progress(range(0, len(order), _CHUNK), "Cutting a run"):
             part = slice(start, start + _CHUNK)
             readers = [
                 _samples(track, places, lines[part][owners[part] == owner])
