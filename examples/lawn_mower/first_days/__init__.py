@@ -1,0 +1,1 @@
+"""The demo: a simulated mower's first three days in its owner's garden."""

@@ -1,0 +1,70 @@
+"""What the mower meets: a garden that the factory never saw, and on the third day a stone."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from edgepc_device.model.circuit import Ints
+from examples.lawn_mower.garden import BARK, Garden, Surface, make_garden, with_bark
+from examples.lawn_mower.physics import RATE, YEAR, Mowing, make_mower, mow
+
+MONTH = YEAR[-1]  # wet and cold, where the factory's drives were in early summer
+WEAR = 0.3  # of the blade, as `mow` takes it
+CHIPPED = 4.0  # the same, once a stone has taken a piece out of it
+STONE_AT = 400  # seconds into the third day
+DAY = 86_400  # seconds
+# Boards with gaps between them, which ring. The factory drove over nothing like it.
+DECKING = Surface("decking", 0.0005, 0.0002, 0.005, 32, 0.05, 0.02, 0.6, 0.0, 0.0, 0.0, slab=0.14)
+
+
+@dataclass(frozen=True, eq=False)
+class Day:
+    start: int  # on the mower's clock
+    drive: Mowing
+
+    @property
+    def truth(self) -> Ints:
+        """The surface in the middle of each second."""
+        return self.drive.surface[RATE // 2 :: RATE]
+
+    def samples(self) -> Iterator[tuple[float, dict[str, float]]]:
+        """The time and the values of each sensor's messages, in the order in which they come."""
+        messages = []
+        for log in self.drive.logs.values():
+            times = (self.start + log.index).tolist()
+            messages += zip(times, log.rename(columns=str).to_dict("records"), strict=True)
+        return iter(sorted(messages, key=lambda message: message[0]))  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True, eq=False)
+class World:
+    garden: Garden
+    days: list[Day]
+
+    @property
+    def names(self) -> list[str]:
+        return [surface.name for surface in self.garden.surfaces]
+
+
+def make_world(seed: int) -> World:
+    rng = np.random.default_rng([seed, 2])
+    garden = with_bark(make_garden(rng), rng)
+    garden = replace(garden, surfaces=(*garden.surfaces[:BARK], DECKING))  # where the bark would lie
+    mower = make_mower(rng)
+
+    def mowing(day: int, wear: float) -> Mowing:
+        return mow(garden, mower, MONTH, wear, np.random.default_rng([seed, 3, day]))
+
+    drives = [mowing(0, WEAR), mowing(1, WEAR), _joined(mowing(2, WEAR), mowing(2, CHIPPED), STONE_AT)]
+    return World(garden, [Day(day * DAY, drive) for day, drive in enumerate(drives)])
+
+
+def _joined(before: Mowing, after: Mowing, second: int) -> Mowing:
+    logs = {}
+    for sensor, log in before.logs.items():
+        logs[sensor] = pd.concat([log[log.index < second], after.logs[sensor][log.index >= second]])
+    return Mowing(logs, before.surface)
