@@ -1,4 +1,4 @@
-"""A simulated mower learns its garden, through the real commands and a real agent.
+"""A simulated mower learns its garden over a season, through the real commands and a real agent.
 
 python -m examples.lawn_mower
 """
@@ -6,8 +6,6 @@ python -m examples.lawn_mower
 from __future__ import annotations
 
 import argparse
-import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -18,13 +16,6 @@ from examples.lawn_mower import page
 from examples.lawn_mower.picture import draw
 from examples.lawn_mower.story import add_arguments
 from examples.lawn_mower.trial import run_trial
-
-# The first use of the kernels compiles them. This does it on another core, while the logs are written.
-COMPILE = """
-import edgepc_device.learning.rules.flow
-from edgepc_device.inference.kernels.jit import KERNELS
-[kernel.compiled for kernel in KERNELS]
-"""
 
 
 def main() -> None:
@@ -40,8 +31,7 @@ def main() -> None:
         print(f"{time.monotonic() - start:4.0f} s  {text}", flush=True)
 
     out = arguments.out
-    with subprocess.Popen([sys.executable, "-c", COMPILE]):
-        trial = run_trial(arguments.seed, arguments.gardens, arguments.months, out, say)
+    trial = run_trial(arguments.seed, arguments.gardens, arguments.months, out, say)
     with canvas(FULL_WIDTH, 7.4) as figure:
         draw(figure, trial)
         figure.savefig(out / "lawn-mower.png", dpi=130)

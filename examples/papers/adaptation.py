@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from edgepc.training.fitting import TrainingSet
-from edgepc_device.learning.kernels.reanchor import reanchored
 from edgepc_device.learning.learner import Learner
+from edgepc_device.learning.reanchor import reanchored
 from edgepc_device.model.model import Model
 from examples.papers.common import Run, panels
 from examples.papers.networks import Score, columns, draw, load, model_of, trained

@@ -119,7 +119,7 @@ def _config(arguments: argparse.Namespace) -> Config:
 def open_session(config: Config, *, lock: bool) -> Session:
     # Imported here, so that --help and a wrong setting do not wait for numba.
     from edgepc_device.agent.session import Session
-    from edgepc_device.inference.kernels.jit import KERNELS
+    from edgepc_device.learning.warm_up import warm_up
     from edgepc_device.storage.learner import open_learner
     from edgepc_device.stream.stream import Stream
 
@@ -137,8 +137,7 @@ def open_session(config: Config, *, lock: bool) -> Session:
             session.stream.signals.index(name)
         except ValueError as error:
             raise ValueError(f"mqtt.signals: {error}") from None
-    for kernel in KERNELS:  # Now, or the first label would wait for the compiler while the watchdog runs.
-        _ = kernel.compiled
+    warm_up(learner.rule)  # Now, or the first label would wait for the compiler while the watchdog runs.
     return session
 
 
