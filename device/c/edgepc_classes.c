@@ -74,6 +74,7 @@ void edgepc_start_class(edgepc_state *state, int label, int donor_label)
     /* There is no room to remember what it borrowed. The donor's origin, at the same weight, stands for that. */
     own->given_share = own->rows / edgepc_larger(edgepc_origin->pieces[donor.shape].rows, own->rows + EDGEPC_TINY);
     mix(state, edgepc_learner_of(label), 0.0f, &source);
+    state->smoothing.follows = 0;
 }
 
 int edgepc_reset_class(edgepc_state *state, int label)
@@ -94,6 +95,7 @@ int edgepc_reset_class(edgepc_state *state, int label)
     } else {
         state->saved.learners[learner].shape = EDGEPC_UNUSED;
         memset(state->saved.names[label - EDGEPC_KNOWN_CLASSES], 0, EDGEPC_NAME_BYTES);
+        state->smoothing.follows = 0;
     }
     state->saved.class_rows[label] = 0;
     edgepc_start_pooling(state);

@@ -12,6 +12,7 @@ void edgepc_reset(edgepc_state *state)
     state->saved.new_classes = EDGEPC_NEW_CLASSES;
     state->saved.trust = EDGEPC_FIRST_TRUST;
     state->latest.valid = 0;
+    edgepc_mark_gap(state);
     edgepc_reset_spreads(state);
     for (int learner = 0; learner < EDGEPC_LEARNERS; learner++) {
         if (learner < edgepc_origin->piece_count) {

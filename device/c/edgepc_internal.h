@@ -57,6 +57,8 @@ float edgepc_add_logs(float a, float b);
 
 int edgepc_has_updates(const edgepc_state *state);
 int edgepc_has_class(const edgepc_state *state, int label);
+/* In proportion to the class's prior probability; 0 for one that has not started. */
+float edgepc_prior_of(const edgepc_state *state, int label);
 int edgepc_learner_of(int label);
 /* Where a learner's records start among the state's. */
 int edgepc_learner_start(int learner);
@@ -72,6 +74,7 @@ void edgepc_posterior_of_all(edgepc_state *state);
 /* Mixes the factory's probabilities into those, and leaves them in the scratch space's factory_proba. */
 void edgepc_blend(edgepc_state *state);
 int edgepc_best(const float *values);
+void edgepc_normalise(float *proba);
 
 /* edgepc_pooling.c */
 

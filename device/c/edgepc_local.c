@@ -42,3 +42,8 @@ int edgepc_has_class(const edgepc_state *state, int label)
 {
     return label < EDGEPC_KNOWN_CLASSES || edgepc_shape_of(state, edgepc_learner_of(label)) != NULL;
 }
+
+float edgepc_prior_of(const edgepc_state *state, int label)
+{
+    return edgepc_has_class(state, label) ? edgepc_class_prior[label] : 0.0f;
+}

@@ -42,6 +42,22 @@ int edgepc_predict(edgepc_state *state, const float *x, float *proba);
 /* Returns log p(x), or NAN for a row that edgepc_predict would refuse. */
 float edgepc_log_prob(edgepc_state *state, const float *x);
 
+/* Time */
+
+#if EDGEPC_SIGNALS > 0
+/* Takes the EDGEPC_SIGNALS raw samples of one moment, with NAN for a signal that has none. The clock may wrap.
+ * Returns 1 if they close a window, whose features are then in x. Otherwise 0, and x holds nothing of use. */
+int edgepc_sample(edgepc_state *state, uint32_t microseconds, const float *samples, float *x);
+
+const char *edgepc_signal_name(int signal);
+#endif
+
+/* Filters the probabilities from edgepc_predict over time, in place. Returns the most probable class. */
+int edgepc_smooth(edgepc_state *state, float *proba);
+
+/* Says that the next row does not follow the last one. edgepc_sample does this by itself. */
+void edgepc_mark_gap(edgepc_state *state);
+
 /* Learning */
 
 /* Learns a row. A label from EDGEPC_KNOWN_CLASSES to EDGEPC_CLASSES - 1 starts a class at its first use.

@@ -102,21 +102,26 @@ int edgepc_best(const float *values)
     return best;
 }
 
-static void posterior(const float *log_likelihoods, float *proba)
+void edgepc_normalise(float *proba)
 {
-    const float highest = log_likelihoods[edgepc_best(log_likelihoods)];
-    for (int label = 0; label < EDGEPC_CLASSES; label++) {
-        proba[label] = edgepc_class_prior[label] * expf((log_likelihoods[label] - highest) / EDGEPC_TEMPERATURE);
-    }
     const float total = edgepc_total(proba, EDGEPC_CLASSES);
     for (int label = 0; label < EDGEPC_CLASSES; label++) {
         proba[label] /= total;
     }
 }
 
+static void posterior(const edgepc_state *state, const float *log_likelihoods, float *proba)
+{
+    const float highest = log_likelihoods[edgepc_best(log_likelihoods)];
+    for (int label = 0; label < EDGEPC_CLASSES; label++) {
+        proba[label] = edgepc_prior_of(state, label) * expf((log_likelihoods[label] - highest) / EDGEPC_TEMPERATURE);
+    }
+    edgepc_normalise(proba);
+}
+
 void edgepc_posterior_of_all(edgepc_state *state)
 {
-    posterior(state->latest.joint, state->scratch.proba);
+    posterior(state, state->latest.joint, state->scratch.proba);
 }
 
 /* Classes that the factory lacks keep their share. */
@@ -125,7 +130,7 @@ void edgepc_blend(edgepc_state *state)
     float *const proba = state->scratch.proba;
     const float *const factory = state->latest.factory;
     const float trust = state->saved.trust;
-    posterior(factory, state->scratch.factory_proba);
+    posterior(state, factory, state->scratch.factory_proba);
     float known = 0.0f;
     for (int label = 0; label < EDGEPC_CLASSES; label++) {
         known += isinf(factory[label]) ? 0.0f : proba[label];
@@ -159,8 +164,8 @@ float edgepc_log_prob(edgepc_state *state, const float *x)
     float total_prior = 0.0f;
     for (int label = 0; label < EDGEPC_CLASSES; label++) {
         if (edgepc_has_class(state, label)) {
-            result = edgepc_add_logs(result, state->latest.joint[label] + logf(edgepc_class_prior[label]));
-            total_prior += edgepc_class_prior[label];
+            result = edgepc_add_logs(result, state->latest.joint[label] + logf(edgepc_prior_of(state, label)));
+            total_prior += edgepc_prior_of(state, label);
         }
     }
     return result - logf(total_prior);

@@ -87,11 +87,52 @@ typedef struct {
 } edgepc_scratch;
 
 typedef struct {
+    int32_t follows; /* whether the next row follows the one that `belief` is about */
+    float belief[EDGEPC_CLASSES];
+} edgepc_smoothing;
+
+/* What is known of one signal, beyond its frames. */
+typedef struct {
+    int32_t has_stamp;
+    uint32_t stamp; /* of its last sample */
+    float absurd;   /* that sample if it was absurd, or else 0 */
+    int32_t has_held;
+    uint32_t held_time;
+    float held; /* its last reading */
+} edgepc_track;
+
+/* The samples since the start of the oldest open window: see edgepc_signals.h. */
+typedef struct {
+    edgepc_track tracks[EDGEPC_ROOM(EDGEPC_SIGNALS)];
+    int32_t count[EDGEPC_ROOM(EDGEPC_SENSORS)];
+    int32_t is_open[EDGEPC_ROOM(EDGEPC_SENSORS)]; /* whether its latest frame may take more samples */
+    uint32_t times[EDGEPC_ROOM(EDGEPC_FRAMES)];
+    float values[EDGEPC_ROOM(EDGEPC_FRAME_FLOATS)];
+    float series[EDGEPC_ROOM(EDGEPC_LONGEST_SERIES)]; /* scratch space */
+} edgepc_frames;
+
+typedef struct {
+    int32_t open;            /* how many windows are; 0 before the first sample */
+    uint32_t start;          /* of the oldest open window */
+    uint32_t previous_start; /* of the last window that gave a row */
+    uint32_t latest;         /* the highest time since the clock last jumped */
+    int32_t has_early;
+    uint32_t early_time;
+    float early[EDGEPC_ROOM(EDGEPC_SIGNALS)]; /* samples whose stamp has stepped back */
+    int32_t frames_before[EDGEPC_ROOM(EDGEPC_OPEN_WINDOWS)][EDGEPC_ROOM(EDGEPC_SENSORS)];
+    edgepc_frames frames;
+} edgepc_windows;
+
+typedef struct {
     edgepc_saved saved;
     uint32_t serial[2];
     edgepc_latest latest;
     edgepc_pooling pooling;
     edgepc_scratch scratch;
+    edgepc_smoothing smoothing;
+#if EDGEPC_SIGNALS > 0
+    edgepc_windows windows;
+#endif
 } edgepc_state;
 
 #endif

@@ -65,7 +65,7 @@ static int likeliest_class(edgepc_state *state)
 {
     float *const log_joint = state->scratch.proba;
     for (int label = 0; label < EDGEPC_CLASSES; label++) {
-        log_joint[label] = state->latest.joint[label] + logf(edgepc_class_prior[label]);
+        log_joint[label] = state->latest.joint[label] + logf(edgepc_prior_of(state, label) + EDGEPC_TINY);
     }
     return edgepc_best(log_joint);
 }

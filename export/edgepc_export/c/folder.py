@@ -91,6 +91,8 @@ def _check_destination(folder: Path, prefix: str) -> None:
 def _data(plan: Plan, prefix: str, state: State | None) -> Source:
     source = Source(prefix)
     CircuitWriter(plan, source).write()
+    if plan.frames:
+        plan.frames.write(source)
     if state:
         words = np.frombuffer(to_slot(state, plan.slot).tobytes(), "<u4")
         source.public("uint32_t", "exported_state", [f"{word:#010x}u" for word in words.tolist()])

@@ -12,6 +12,7 @@ from edgepc_device.storage.slot import MAGIC, NAME_BYTES, SLOT_VERSION, fingerpr
 from edgepc_export.c.budget import state_bytes, triangle_floats
 from edgepc_export.c.literals import number
 from edgepc_export.c.plan import Plan
+from edgepc_export.c.signals import NO_SIGNALS
 from edgepc_export.c.source import NOTICE
 
 # One update's part of a pooling: so many multiply-adds, which are about 80,000 instructions,
@@ -47,11 +48,20 @@ def sizes(plan: Plan) -> Macros:
         "MOST_UNITS": plan.most_units,
         "LONGEST_VECTOR": plan.longest_vector,
         "TRIANGLE_FLOATS": triangle_floats(plan.largest_leaf),
+        **(plan.frames.sizes if plan.frames else NO_SIGNALS),
     }
 
 
 def constants(plan: Plan, has_state: bool) -> Macros:
-    return {**_model_constants(plan, has_state), **_learning_constants(), **_pooling_constants(plan)}
+    smoothing = plan.model.notes.smoothing_or_usual
+    return {
+        **_model_constants(plan, has_state),
+        **_learning_constants(),
+        **_pooling_constants(plan),
+        **(plan.frames.constants if plan.frames else {}),
+        "CHANGE": float(smoothing.change),
+        "EVIDENCE_WEIGHT": float(smoothing.weight),
+    }
 
 
 def _model_constants(plan: Plan, has_state: bool) -> Macros:

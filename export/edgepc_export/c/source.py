@@ -14,7 +14,7 @@ NULL = "NULL"
 
 _LINE_LENGTH = 120
 _ALIGNMENT = 4
-# On a 32-bit chip. The structures are those of `edgepc_circuit.h`.
+# On a 32-bit chip. The structures are those of `edgepc_circuit.h` and `edgepc_signals.h`.
 _ENTRY_BYTES = {
     "float": 4,
     "uint16_t": 2,
@@ -27,7 +27,10 @@ _ENTRY_BYTES = {
     "block": 24,
     "piece": 28,
     "branch": 20,
-    "signal": 32,
+    "sensor": 20,
+    "summary": 36,
+    "signal": 40,
+    "vector": 12,
 }
 _BUILT_IN = {"float", "uint16_t", "uint32_t", "char *const"}
 
@@ -36,7 +39,7 @@ class Source:
     def __init__(self, prefix: str) -> None:
         self.flash_bytes = 0
         self._prefix = prefix
-        self._parts = [NOTICE, f'#include "{prefix}_circuit.h"']
+        self._parts = [NOTICE, f'#include "{prefix}_signals.h"']
         self._private: dict[tuple[str, tuple[str, ...]], str] = {}
 
     def __str__(self) -> str:
@@ -63,7 +66,7 @@ class Source:
         return self._private[key]
 
     def public(self, kind: str, name: str, entries: Iterable[str]) -> None:
-        """Add an array that `edgepc_circuit.h` declares."""
+        """Add an array that the runtime's headers declare."""
         self._define("const", kind, f"{self._prefix}_{name}", list(entries))
 
     def _define(self, storage: str, kind: str, name: str, entries: Sequence[str]) -> None:

@@ -1,0 +1,186 @@
+/* Cutting samples into windows, one for each hop. This follows frontends/windows.py.
+ *
+ * A sample counts in the windows that are open when it comes. The frames begin with the oldest of those.
+ */
+#include "edgepc_signals.h"
+
+#if EDGEPC_SIGNALS > 0
+
+/* Times wrap, so one that is older than this is forgotten before it could seem to lie ahead. */
+#define OLDEST_TIME 1100000000
+
+const char *edgepc_signal_name(int signal)
+{
+    return signal >= 0 && signal < EDGEPC_SIGNALS ? edgepc_signals[signal].name : NULL;
+}
+
+static void forget_old_times(edgepc_frames *frames, uint32_t now)
+{
+    for (int place = 0; place < EDGEPC_SIGNALS; place++) {
+        edgepc_track *const track = &frames->tracks[place];
+        track->has_stamp &= edgepc_since(now, track->stamp) < OLDEST_TIME;
+        track->has_held &= edgepc_since(now, track->held_time) < OLDEST_TIME;
+    }
+}
+
+static void restart(edgepc_windows *windows, uint32_t time)
+{
+    windows->start = time;
+    windows->latest = time;
+    windows->has_early = 0;
+    windows->open = 1;
+    memset(windows->frames_before, 0, sizeof windows->frames_before);
+    for (int sensor = 0; sensor < EDGEPC_SENSORS; sensor++) {
+        edgepc_drop_frames(&windows->frames, sensor, (int)windows->frames.count[sensor]);
+    }
+    for (int place = 0; place < EDGEPC_SIGNALS; place++) {
+        windows->frames.tracks[place].has_stamp = 0;
+        windows->frames.tracks[place].absurd = 0.0f;
+    }
+    forget_old_times(&windows->frames, time);
+}
+
+/* Sensors may lag each other by up to a window. */
+static int is_in_reach(const edgepc_windows *windows, uint32_t time)
+{
+    const int32_t step = edgepc_since(time, windows->latest);
+    return windows->open > 0 && step <= EDGEPC_WINDOW + EDGEPC_EDGE && step >= -(EDGEPC_WINDOW + EDGEPC_EDGE);
+}
+
+/* But each one's own time only moves forward. */
+static int is_early(const edgepc_windows *windows, uint32_t time, const float *samples)
+{
+    for (int place = 0; place < EDGEPC_SIGNALS; place++) {
+        const edgepc_track *const track = &windows->frames.tracks[place];
+        const int steps_back = track->has_stamp && edgepc_since(time, track->stamp) < -edgepc_signals[place].leeway;
+        if (steps_back && !isnan(samples[place])) {
+            return 1;
+        }
+    }
+    return 0;
+}
+
+/* Keeps the first early samples back: the next stamp shows whether the clock has jumped. */
+static int keep_back(edgepc_windows *windows, uint32_t time, const float *samples)
+{
+    if (!windows->has_early) {
+        memcpy(windows->early, samples, sizeof windows->early);
+        windows->early_time = time;
+        windows->has_early = 1;
+        return 1;
+    }
+    for (int place = 0; place < EDGEPC_SIGNALS; place++) {
+        if (time != windows->early_time || (!isnan(samples[place]) && !isnan(windows->early[place]))) {
+            return 0;
+        }
+    }
+    for (int place = 0; place < EDGEPC_SIGNALS; place++) {
+        windows->early[place] = isnan(samples[place]) ? windows->early[place] : samples[place];
+    }
+    return 1;
+}
+
+/* Deals with silences and with jumps of the clock. Returns 0 if the samples were kept back. */
+static int follow_clock(edgepc_windows *windows, uint32_t time, const float *samples)
+{
+    while (is_in_reach(windows, time) && is_early(windows, time, samples)) {
+        if (keep_back(windows, time, samples)) {
+            return 0;
+        }
+        restart(windows, windows->early_time);
+        edgepc_add_samples(&windows->frames, windows->early_time, windows->early);
+    }
+    if (!is_in_reach(windows, time)) {
+        restart(windows, time);
+    }
+    if (windows->has_early) { /* The clock goes on, so only their stamp was wrong. */
+        edgepc_add_samples(&windows->frames, windows->early_time, windows->early);
+        windows->has_early = 0;
+    }
+    return 1;
+}
+
+/* Whether this time has reached the moment that lies so long after the start of the oldest window. */
+static int has_reached(const edgepc_windows *windows, uint32_t time, int32_t moment)
+{
+    return edgepc_since(time, windows->start) >= moment - EDGEPC_EDGE;
+}
+
+static void drop_oldest(edgepc_windows *windows)
+{
+    windows->open--;
+    for (int sensor = 0; sensor < EDGEPC_SENSORS; sensor++) {
+        const int32_t unneeded = windows->open > 0 ? windows->frames_before[1][sensor] : windows->frames.count[sensor];
+        edgepc_drop_frames(&windows->frames, sensor, (int)unneeded);
+        for (int window = 0; window < windows->open; window++) {
+            windows->frames_before[window][sensor] = windows->frames_before[window + 1][sensor] - unneeded;
+        }
+    }
+    windows->start += EDGEPC_HOP;
+    forget_old_times(&windows->frames, windows->start);
+}
+
+static void open_windows(edgepc_windows *windows, uint32_t time)
+{
+    while (windows->open < EDGEPC_OPEN_WINDOWS && has_reached(windows, time, windows->open * EDGEPC_HOP)) {
+        memcpy(windows->frames_before[windows->open], windows->frames.count, sizeof windows->frames.count);
+        memset(windows->frames.is_open, 0, sizeof windows->frames.is_open);
+        windows->open++;
+    }
+}
+
+/* Smoothing and the alarm start afresh if this window does not follow the one before. */
+static void note_window(edgepc_state *state)
+{
+    edgepc_windows *const windows = &state->windows;
+    const int32_t step = edgepc_since(windows->start, windows->previous_start);
+    if (step > EDGEPC_LONGEST_STEP || step < -EDGEPC_CLOCK_JUMP) {
+        edgepc_mark_gap(state);
+    }
+    windows->previous_start = windows->start;
+}
+
+/* Returns whether it wrote a row. When a gap closes several windows at once, that is the last of them. */
+static int close_windows(edgepc_state *state, uint32_t time, float *x)
+{
+    edgepc_windows *const windows = &state->windows;
+    int has_row = 0;
+    open_windows(windows, time);
+    while (has_reached(windows, time, EDGEPC_WINDOW)) {
+        if (!has_reached(windows, time, EDGEPC_WINDOW + EDGEPC_HOP)) {
+            has_row = edgepc_window_features(&windows->frames, windows->start + EDGEPC_WINDOW, x);
+        }
+        if (has_row) {
+            note_window(state);
+        }
+        drop_oldest(windows);
+        open_windows(windows, time);
+    }
+    return has_row;
+}
+
+static int has_samples(const float *samples)
+{
+    for (int place = 0; place < EDGEPC_SIGNALS; place++) {
+        if (!isnan(samples[place])) {
+            return 1;
+        }
+    }
+    return 0;
+}
+
+int edgepc_sample(edgepc_state *state, uint32_t microseconds, const float *samples, float *x)
+{
+    edgepc_windows *const windows = &state->windows;
+    if (!has_samples(samples) || !follow_clock(windows, microseconds, samples)) {
+        return 0;
+    }
+    const int has_row = close_windows(state, microseconds, x);
+    if (edgepc_since(microseconds, windows->latest) > 0) {
+        windows->latest = microseconds;
+    }
+    edgepc_add_samples(&windows->frames, microseconds, samples);
+    return has_row;
+}
+
+#endif
