@@ -86,6 +86,18 @@ static int scores_are_sound(const edgepc_saved *saved)
            is_between(saved->factory_hits, 0.0f, saved->scored) && is_between(saved->adapted_hits, 0.0f, saved->scored);
 }
 
+static int gauges_are_sound(const edgepc_gauges *gauges)
+{
+    for (int index = 0; index < EDGEPC_BANDS; index++) {
+        const edgepc_feature_gauge *const own = &gauges->features[index];
+        if (!isfinite(own->gauge.level) || !isfinite(own->baseline) || !(own->lowest <= own->highest)) {
+            return 0;
+        }
+    }
+    return isfinite(gauges->allowance) && isfinite(gauges->surprise.level) &&
+           are_between(gauges->baselines, EDGEPC_CLASSES, -INFINITY, INFINITY);
+}
+
 int edgepc_is_sound(const edgepc_state *state)
 {
     const edgepc_saved *const saved = &state->saved;
@@ -99,6 +111,6 @@ int edgepc_is_sound(const edgepc_state *state)
             return 0;
         }
     }
-    return saved->new_classes == EDGEPC_NEW_CLASSES && scores_are_sound(saved) &&
+    return saved->new_classes == EDGEPC_NEW_CLASSES && scores_are_sound(saved) && gauges_are_sound(&saved->gauges) &&
            are_between(saved->spreads, EDGEPC_SPREAD_FLOATS, -LARGEST_NUMBER, LARGEST_NUMBER);
 }

@@ -19,7 +19,6 @@
 #ifndef EDGEPC_CIRCUIT_H
 #define EDGEPC_CIRCUIT_H
 
-#include <math.h>
 #include <string.h>
 
 #include "edgepc_constants.h"
@@ -53,9 +52,17 @@ enum { EDGEPC_NORMALISER, EDGEPC_GAUSSIAN_HEAD };
 enum { EDGEPC_FEATURE_COUNT, EDGEPC_FEATURE_MEAN, EDGEPC_FEATURE_VARIANCE, EDGEPC_FEATURE_FLOATS };
 enum { EDGEPC_UNIT_COUNT, EDGEPC_LOG_DETERMINANT, EDGEPC_MULTIVARIATE_HEAD };
 
+/* An exact value, such as 65535, by which a sensor says something other than a measurement. */
+typedef struct {
+    float value;
+    float stand_in; /* what it is read as; NAN for an error code */
+} edgepc_code;
+
 typedef struct {
     const char *name;
     const char *const *categories; /* NULL unless it is a category */
+    const edgepc_code *codes;
+    int32_t code_count;
     int16_t family;
     int16_t size; /* how many values a discrete feature has */
 } edgepc_feature;

@@ -1,5 +1,6 @@
 /* Starting, fading and resetting the learners of the local branch. Each is a mix of two pieces' rows. */
 #include "edgepc_internal.h"
+#include "edgepc_watch.h"
 
 /* Where the rows to mix in come from. */
 typedef struct {
@@ -98,6 +99,7 @@ int edgepc_reset_class(edgepc_state *state, int label)
         state->smoothing.follows = 0;
     }
     state->saved.class_rows[label] = 0;
+    state->saved.gauges.baselines[label] = edgepc_class_baselines[label];
     edgepc_start_pooling(state);
     edgepc_finish_pooling(state);
     return EDGEPC_OK;

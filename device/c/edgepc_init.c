@@ -13,6 +13,7 @@ void edgepc_reset(edgepc_state *state)
     state->saved.trust = EDGEPC_FIRST_TRUST;
     state->latest.valid = 0;
     edgepc_mark_gap(state);
+    edgepc_reset_gauges(state);
     edgepc_reset_spreads(state);
     for (int learner = 0; learner < EDGEPC_LEARNERS; learner++) {
         if (learner < edgepc_origin->piece_count) {
@@ -28,6 +29,7 @@ void edgepc_become_as_exported(edgepc_state *state)
     edgepc_reset(state);
 #if EDGEPC_HAS_STATE
     memcpy(&state->saved, edgepc_exported_state, sizeof state->saved);
+    edgepc_reset_gauges(state);
 #endif
 }
 

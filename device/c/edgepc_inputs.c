@@ -20,6 +20,17 @@ int edgepc_row_is_valid(const float *x)
     return 1;
 }
 
+float edgepc_decoded(int feature, float value)
+{
+    const edgepc_feature *const described = &edgepc_features[feature];
+    for (int index = 0; index < described->code_count; index++) {
+        if (value == described->codes[index].value) {
+            return described->codes[index].stand_in;
+        }
+    }
+    return described->family == EDGEPC_CATEGORY && !is_one_of(value, described->size) ? NAN : value;
+}
+
 static float transformed(const edgepc_input *input, float x, float *jacobian)
 {
     float value = (x - input->centre - input->centre_rest) * input->inverse_scale;
@@ -47,10 +58,7 @@ float edgepc_read_row(edgepc_scratch *scratch, const edgepc_input *inputs, const
     scratch->missing = 0;
     for (int feature = 0; feature < EDGEPC_FEATURES; feature++) {
         const edgepc_feature *described = &edgepc_features[feature];
-        float value = x[feature];
-        if (described->family == EDGEPC_CATEGORY && !is_one_of(value, described->size)) {
-            value = NAN;
-        }
+        float value = edgepc_decoded(feature, x[feature]);
         if (isnan(value)) {
             scratch->missing++;
         } else if (described->family == EDGEPC_REAL) {

@@ -11,6 +11,8 @@ extern "C" {
 /* edgepc_inputs.c */
 
 int edgepc_row_is_valid(const float *x);
+/* A feature's value with a code replaced, and with an unknown category as NAN. */
+float edgepc_decoded(int feature, float value);
 /* Fills the scratch space's values from a valid row. Returns the log-Jacobian. */
 float edgepc_read_row(edgepc_scratch *scratch, const edgepc_input *inputs, const float *x);
 void edgepc_drop_glitches(edgepc_scratch *scratch, const edgepc_input *inputs);
@@ -98,6 +100,13 @@ void edgepc_restart_learner(edgepc_state *state, int learner);
 void edgepc_start_class(edgepc_state *state, int label, int donor_label);
 /* Keeps a share of what a learner has learned, and all of what it was given. */
 void edgepc_forget(edgepc_state *state, int learner, float kept);
+
+/* edgepc_gauges.c and edgepc_alarm.c */
+
+void edgepc_reset_gauges(edgepc_state *state);
+int edgepc_may_learn(const edgepc_state *state);
+/* Tells the alarm of a row that is about to be learned. */
+void edgepc_note_lesson(edgepc_state *state, const float *x);
 
 /* edgepc_init.c */
 

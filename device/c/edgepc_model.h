@@ -27,7 +27,9 @@ enum {
     EDGEPC_FLASH_FAILED = -5,  /* a flash function failed, or the slot does not hold what was written */
     EDGEPC_NOTHING_SAVED = -6, /* neither slot holds a state, as on a new chip */
     EDGEPC_DAMAGED = -7,       /* there is a state, but it is not whole */
-    EDGEPC_OTHER_MODEL = -8    /* the slots hold the state of another model: erase them to go on */
+    EDGEPC_OTHER_MODEL = -8,   /* the slots hold the state of another model: erase them to go on */
+    EDGEPC_NO_ALARM = -9,      /* the bundle has no threshold of novelty */
+    EDGEPC_NOT_CALM = -10      /* a density learns nothing while an alarm is on, or on its way */
 };
 
 /* Predicting */
@@ -57,6 +59,24 @@ int edgepc_smooth(edgepc_state *state, float *proba);
 
 /* Says that the next row does not follow the last one. edgepc_sample does this by itself. */
 void edgepc_mark_gap(edgepc_state *state);
+
+/* The alarm */
+
+typedef struct {
+    int alarm; /* the recent rows are not like those that the model knows */
+    int novel; /* this row alone is not */
+    int sure;  /* a classifier's answer is safe to act on */
+} edgepc_verdict;
+
+/* Call this for each row of a stream, in place of edgepc_predict.
+ * It changes x to the row that it used, in which stuck signals and error codes are NAN. */
+int edgepc_watch(edgepc_state *state, float *x, float *proba, edgepc_verdict *verdict);
+
+/* Whether a feature has strayed from its usual range, or its signal is stuck. */
+int edgepc_is_suspect(const edgepc_state *state, int feature);
+
+/* Takes what raised the alarm as the new normal. For a classifier, an update ends the alarm too. */
+void edgepc_accept(edgepc_state *state);
 
 /* Learning */
 

@@ -7,6 +7,7 @@
 void edgepc_mark_gap(edgepc_state *state)
 {
     state->smoothing.follows = 0;
+    memset(state->watching.seen, 0, sizeof state->watching.seen); /* The alarm's baselines settle anew. */
 }
 
 static float total_prior(const edgepc_state *state)

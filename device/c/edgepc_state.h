@@ -6,6 +6,7 @@
 #ifndef EDGEPC_STATE_H
 #define EDGEPC_STATE_H
 
+#include <math.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -34,6 +35,26 @@ typedef struct {
 
 #define EDGEPC_UNUSED (-1)
 
+/* The alarm's gauges: see edgepc_gauges.c. */
+typedef struct {
+    float level;
+    int32_t raised;
+} edgepc_gauge;
+
+typedef struct {
+    edgepc_gauge gauge;
+    float baseline;
+    float lowest; /* the range that the baseline has covered */
+    float highest;
+} edgepc_feature_gauge;
+
+typedef struct {
+    float allowance; /* by how much learning has raised the threshold of novelty */
+    edgepc_gauge surprise;
+    float baselines[EDGEPC_CLASSES]; /* of the surprise */
+    edgepc_feature_gauge features[EDGEPC_ROOM(EDGEPC_BANDS)];
+} edgepc_gauges;
+
 /* What is written to flash. */
 typedef struct {
     edgepc_header header;
@@ -50,6 +71,7 @@ typedef struct {
     edgepc_learner learners[EDGEPC_ROOM(EDGEPC_LEARNERS)];
     float spreads[EDGEPC_ROOM(EDGEPC_SPREAD_FLOATS)]; /* see edgepc_pooling.c */
     float records[EDGEPC_ROOM(EDGEPC_RECORD_FLOATS)]; /* see edgepc_circuit.h */
+    edgepc_gauges gauges;
     uint32_t padding[EDGEPC_PADDING_WORDS];
 } edgepc_saved;
 
@@ -74,6 +96,7 @@ typedef struct {
 typedef struct {
     int32_t missing;               /* how many of the values are NAN */
     float values[EDGEPC_FEATURES]; /* the row as the leaves see it */
+    float row[EDGEPC_FEATURES];    /* the row as the alarm sees it */
     float units[EDGEPC_MOST_UNITS];
     float flows[EDGEPC_MOST_UNITS];
     float weights[EDGEPC_CLASSES];
@@ -90,6 +113,20 @@ typedef struct {
     int32_t follows; /* whether the next row follows the one that `belief` is about */
     float belief[EDGEPC_CLASSES];
 } edgepc_smoothing;
+
+typedef struct {
+    float level;  /* a signal's latest */
+    int32_t rows; /* for how many that has not changed */
+} edgepc_held;
+
+/* What the alarm knows of the recent rows. */
+typedef struct {
+    int32_t guess; /* the latest row's likeliest class */
+    float recent_surprise;
+    float recent[EDGEPC_ROOM(EDGEPC_BANDS)];
+    float seen[EDGEPC_ROOM(EDGEPC_BANDS)]; /* values since the run started */
+    edgepc_held held[EDGEPC_ROOM(EDGEPC_HOLDS)];
+} edgepc_watching;
 
 /* What is known of one signal, beyond its frames. */
 typedef struct {
@@ -130,6 +167,7 @@ typedef struct {
     edgepc_pooling pooling;
     edgepc_scratch scratch;
     edgepc_smoothing smoothing;
+    edgepc_watching watching;
 #if EDGEPC_SIGNALS > 0
     edgepc_windows windows;
 #endif

@@ -88,6 +88,9 @@ static int check_update(edgepc_state *state, const float *x, int label)
     if (!edgepc_row_is_valid(x)) {
         return EDGEPC_BAD_VALUE;
     }
+    if (!edgepc_may_learn(state)) {
+        return EDGEPC_NOT_CALM;
+    }
     if (edgepc_has_class(state, label)) {
         return EDGEPC_OK;
     }
@@ -101,6 +104,7 @@ int edgepc_update(edgepc_state *state, const float *x, int label)
     if (error != EDGEPC_OK) {
         return error;
     }
+    edgepc_note_lesson(state, x);
     if (!edgepc_has_updates(state)) {
         draw_device_id(state, x, label);
         state->latest.valid = 0; /* The local branch joins the model. */

@@ -129,13 +129,15 @@ static void open_windows(edgepc_windows *windows, uint32_t time)
     }
 }
 
-/* Smoothing and the alarm start afresh if this window does not follow the one before. */
+/* Smoothing starts afresh after a short gap, and the alarm's baselines after a long one. */
 static void note_window(edgepc_state *state)
 {
     edgepc_windows *const windows = &state->windows;
     const int32_t step = edgepc_since(windows->start, windows->previous_start);
-    if (step > EDGEPC_LONGEST_STEP || step < -EDGEPC_CLOCK_JUMP) {
+    if (step > EDGEPC_LONGEST_PAUSE || step < -EDGEPC_CLOCK_JUMP) {
         edgepc_mark_gap(state);
+    } else if (step > EDGEPC_LONGEST_STEP) {
+        state->smoothing.follows = 0;
     }
     windows->previous_start = windows->start;
 }

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import logging
+import re
 import zlib
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +25,7 @@ logger = logging.getLogger(__name__)
 LARGEST_DUMP = 256 << 20  # bytes, which is more than the whole flash of a microcontroller
 MOST_HEADERS = 64  # A chip has two for each model. The limit keeps a strange file from taking long.
 _SEQUENCES = 2**32
+_HEADER_START = re.compile(MAGIC + rb"[\x01-\xff]\0\0\0")  # the magic, and any version
 
 
 class _Found(NamedTuple):
@@ -52,10 +55,9 @@ def read_dump(path: Path, bundle: Bundle) -> State:
 
 def _slots(data: bytes) -> Iterator[_Found]:
     """Every place with a whole header. The magic alone also occurs in the firmware's code."""
-    start = -1
-    for _ in range(MOST_HEADERS):
-        start = data.find(MAGIC, start + 1)
-        if start < 0 or start + HEADER.itemsize > len(data):
+    for match in islice(_HEADER_START.finditer(data), MOST_HEADERS):
+        start = match.start()
+        if start + HEADER.itemsize > len(data):
             return
         header = np.frombuffer(data, HEADER, 1, start)[0]
         if zlib.crc32(header.tobytes()[:-WORD]) == header["header_checksum"]:

@@ -34,6 +34,9 @@ HEADER = np.dtype(
     ]
 )
 _LEARNER = np.dtype([("shape", "<i4"), ("given_share", "<f4"), ("pseudo_share", "<f4"), ("rows", "<f4")])
+# Of `edgepc_gauges` and `edgepc_feature_gauge`. The alarm's gauges stay on the chip.
+_GAUGE_WORDS = 3
+_BAND_WORDS = 5
 
 
 def fingerprint(model: Model) -> int:
@@ -67,6 +70,7 @@ class SlotLayout:
         self.learns = learns
         self.classes = len(model.class_prior) + new_classes
         self.pieces = split(origin_of(model).circuit) if learns else []
+        self.bands = len(model.notes.watch.bands) if model.notes.watch else 0
         self.learners = len(self.pieces) + new_classes
         given = [piece_floats(piece) for piece in self.pieces]
         self.largest_piece_floats = max(given, default=0)
@@ -100,6 +104,7 @@ class SlotLayout:
             ("learners", _LEARNER, (max(self.learners, 1),)),
             ("spreads", "<f4", (max(self.spread_starts[-1], 1),)),
             ("records", "<f4", (max(int(self.record_starts[-1]), 1),)),
+            ("gauges", "<u4", (_GAUGE_WORDS + self.classes + _BAND_WORDS * max(self.bands, 1),)),
         ]
         padding = WRITE_UNIT - np.dtype(fields).itemsize % WRITE_UNIT
         return np.dtype([*fields, ("padding", "<u4", (padding // WORD,))])

@@ -18,6 +18,7 @@ from edgepc_device.model.circuit import Arrays
 from edgepc_device.model.validation import require
 from edgepc_device.storage import codec
 from edgepc_device.storage.bundle import Bundle
+from edgepc_device.storage.dump import read_dump
 from edgepc_device.storage.files import (
     DamagedError,
     interpreting,
@@ -43,6 +44,8 @@ class StateFolder:
 
     def read(self) -> State | None:
         """The newest undamaged generation, or None if nothing was ever saved."""
+        if self.path.is_file():  # A microcontroller's flash, which can be read but not saved to.
+            return read_dump(self.path, self._bundle)
         while True:
             generations = self._generations()
             try:
@@ -53,6 +56,8 @@ class StateFolder:
 
     def lock(self) -> None:
         """Keep other writers out until `unlock`, or the end of this process."""
+        if self.path.is_file():
+            raise ValueError(f"{self.path} is a file, and a state is a folder. A chip's dump is only read.")
         created = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
         self.path.mkdir(parents=True, exist_ok=True)
         for folder in created:

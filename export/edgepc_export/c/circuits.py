@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from edgepc_device.model.circuit import TINY, Block, Circuit, Family, Inputs, Kind
+from edgepc_device.model.codes import Code
 from edgepc_device.model.model import Branch
 from edgepc_device.storage.chip_state import given_shares, rows_of
 from edgepc_device.storage.records import record_floats, to_records
@@ -41,7 +42,11 @@ class CircuitWriter:
         entries = []
         for feature in features:
             categories = source.private("char *const", "categories", map(source.text, feature.categories))
-            entries.append(braces(source.text(feature.name), categories, int(feature.family), feature.size))
+            codes = source.private("code", "codes", map(_code_entry, feature.codes))
+            name = source.text(feature.name)
+            entries.append(
+                braces(name, categories, codes, len(feature.codes), int(feature.family), feature.size)
+            )
         source.public("feature", "features", entries)
         most_trials = max((f.trials for f in features if f.family == Family.COUNT), default=0)
         source.public("float", "log_factorials", [single(math.lgamma(n + 1)) for n in range(most_trials + 1)])
@@ -123,6 +128,10 @@ class CircuitWriter:
         if pool != UNUSED:
             self._pool_priors[scope] = name
         return name
+
+
+def _code_entry(code: Code) -> str:
+    return braces(single(code.value), "NAN" if code.stand_in is None else single(code.stand_in))
 
 
 def _normaliser(features: int, dof: float) -> float:

@@ -91,6 +91,7 @@ def _check_destination(folder: Path, prefix: str) -> None:
 def _data(plan: Plan, prefix: str, state: State | None) -> Source:
     source = Source(prefix)
     CircuitWriter(plan, source).write()
+    plan.alarm.write(source, plan.slot.classes)
     if plan.frames:
         plan.frames.write(source)
     if state:

@@ -48,6 +48,8 @@ def sizes(plan: Plan) -> Macros:
         "MOST_UNITS": plan.most_units,
         "LONGEST_VECTOR": plan.longest_vector,
         "TRIANGLE_FLOATS": triangle_floats(plan.largest_leaf),
+        "BANDS": slot.bands,
+        "HOLDS": len(plan.alarm.holds),
         **(plan.frames.sizes if plan.frames else NO_SIGNALS),
     }
 
@@ -58,6 +60,7 @@ def constants(plan: Plan, has_state: bool) -> Macros:
         **_model_constants(plan, has_state),
         **_learning_constants(),
         **_pooling_constants(plan),
+        **plan.alarm.constants,
         **(plan.frames.constants if plan.frames else {}),
         "CHANGE": float(smoothing.change),
         "EVIDENCE_WEIGHT": float(smoothing.weight),
@@ -73,6 +76,7 @@ def _model_constants(plan: Plan, has_state: bool) -> Macros:
         "FORMAT_VERSION": SLOT_VERSION,
         "FINGERPRINT_LOW": low,
         "FINGERPRINT_HIGH": high,
+        "IS_DENSITY": not model.classes,
         "HAS_STATE": has_state,
         "BUNDLE_HAS_LOCAL": model.local is not None,
         "FROZEN_BRANCHES": len(plan.frozen_branches),

@@ -11,6 +11,7 @@ from edgepc_device.learning.learner import MAX_NEW_CLASSES
 from edgepc_device.model.circuit import Circuit, Kind
 from edgepc_device.model.model import MAX_CLASSES, Model
 from edgepc_device.storage.slot import SlotLayout, origin_of, piece_floats
+from edgepc_export.c.alarm import Alarm
 from edgepc_export.c.signals import Frames
 
 NEW_CLASSES = 2  # by default. Each takes as much RAM as the largest class
@@ -34,7 +35,9 @@ class Plan:
         self._check_scales()
         if self.learns:
             self._check_learning()
-        self.frames = Frames(model.notes.windows) if model.notes.windows else None
+        pause = model.notes.watch.pause if model.notes.watch else None
+        self.frames = Frames(model.notes.windows, pause) if model.notes.windows else None
+        self.alarm = Alarm(model)
         self.slot = SlotLayout(model, self._new_classes(new_classes), self.learns)
 
     @cached_property

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from edgepc_device.frontends import codes, features, windows
 from edgepc_device.model.notes.windows import Signal, WindowSpec
 from edgepc_device.model.schema import LARGEST_VALUE
@@ -19,7 +21,9 @@ ROOM_FACTOR = 1.25
 ROOM_EXTRA = 4
 SAME_FRAME = 0.5  # periods
 
-NO_SIGNALS = dict.fromkeys(["SIGNALS", "SENSORS", "OPEN_WINDOWS", "FRAMES", "FRAME_FLOATS", "LONGEST_SERIES"], 0)
+NO_SIGNALS = dict.fromkeys(
+    ["SIGNALS", "SENSORS", "OPEN_WINDOWS", "FRAMES", "FRAME_FLOATS", "LONGEST_SERIES"], 0
+)
 
 _TRACK_WORDS = 6  # of `edgepc_track`
 _CLOCK_WORDS = 6  # at the start of `edgepc_windows`
@@ -32,13 +36,15 @@ def _microseconds(seconds: float) -> int:
 class Frames:
     """Signals that are sampled together form a sensor, whose frames share their times."""
 
-    def __init__(self, spec: WindowSpec) -> None:
+    def __init__(self, spec: WindowSpec, pause: float | None) -> None:
+        """`pause` is the seconds without a row that end a run, if training measured that."""
         if spec.seconds > LONGEST_WINDOW or spec.hop < SHORTEST_HOP:
             raise ValueError(
-                f"the C runtime takes windows of at most {LONGEST_WINDOW} s, at least {SHORTEST_HOP} s apart: "
+                f"the C runtime takes windows of up to {LONGEST_WINDOW} s, at least {SHORTEST_HOP} s apart: "
                 "train with another --window or --hop"
             )
         self._spec = spec
+        self._pause = pause or math.inf
         self._sensors = _sensors(spec)
         self._rates = [max(spec.signals[place].rate for place in places) for places in self._sensors]
         self._rooms = [math.ceil(ROOM_FACTOR * rate * spec.seconds) + ROOM_EXTRA for rate in self._rates]
@@ -67,13 +73,15 @@ class Frames:
     @property
     def constants(self) -> dict[str, float]:
         spec = self._spec
+        longest_step = max(history.SHORTEST_GAP, history.GAP_STEPS * spec.seconds)
         low, high = features.QUANTILES
         return {
             "VECTORS": len(spec.vectors),
             "WINDOW": _microseconds(spec.seconds),
             "HOP": _microseconds(spec.hop),
             "EDGE": _microseconds(windows.EDGE),
-            "LONGEST_STEP": _microseconds(max(history.SHORTEST_GAP, history.GAP_STEPS * spec.seconds)),
+            "LONGEST_STEP": _microseconds(longest_step),
+            "LONGEST_PAUSE": _microseconds(max(longest_step, self._pause)),
             "CLOCK_JUMP": _microseconds(history.CLOCK_JUMP),
             "FASTEST": float(features.FASTEST),
             "HIGHEST_BAND": features.HIGHEST_BAND,
@@ -83,9 +91,13 @@ class Frames:
 
     def write(self, source: Source) -> None:
         source.public("sensor", "sensors", self._sensor_entries())
-        source.public("signal", "signals", [self._signal(source, place) for place in range(len(self._spec.signals))])
+        source.public(
+            "signal", "signals", [self._signal(source, place) for place in range(len(self._spec.signals))]
+        )
         vectors = [
-            braces(source.indices("axes", vector.axes), self._summary(source, vector.magnitude), len(vector.axes))
+            braces(
+                source.indices("axes", vector.axes), self._summary(source, vector.magnitude), len(vector.axes)
+            )
             for vector in self._spec.vectors
         ]
         source.public("vector", "vectors", vectors or [braces(NULL, NULL, 0)])
@@ -95,7 +107,9 @@ class Frames:
         first_time = 0
         first_value = 0
         for places, rate, room in zip(self._sensors, self._rates, self._rooms, strict=True):
-            entries.append(braces(len(places), room, first_time, first_value, _microseconds(SAME_FRAME / rate)))
+            entries.append(
+                braces(len(places), room, first_time, first_value, _microseconds(SAME_FRAME / rate))
+            )
             first_time += room
             first_value += room * len(places)
         return entries
@@ -148,4 +162,5 @@ def _codes(signal: Signal) -> list[float]:
     """The values that are never a reading of this signal."""
     screen = codes.CodeFilter(signal)
     candidates = sorted(codes.COMMON_CODES.union(signal.codes))
-    return [value for value in candidates if abs(value) <= LARGEST_VALUE and screen._is_code(value)]
+    found = [value for value in candidates if abs(value) <= LARGEST_VALUE and screen.is_code(value)]
+    return sorted(set(np.array(found, np.float32).tolist()))

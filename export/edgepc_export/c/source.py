@@ -14,13 +14,14 @@ NULL = "NULL"
 
 _LINE_LENGTH = 120
 _ALIGNMENT = 4
-# On a 32-bit chip. The structures are those of `edgepc_circuit.h` and `edgepc_signals.h`.
+# On a 32-bit chip. The structures are those of the runtime's headers.
 _ENTRY_BYTES = {
     "float": 4,
     "uint16_t": 2,
     "uint32_t": 4,
     "char *const": 4,
-    "feature": 12,
+    "code": 8,
+    "feature": 20,
     "input": 24,
     "prior": 24,
     "pool": 12,
@@ -31,6 +32,8 @@ _ENTRY_BYTES = {
     "summary": 36,
     "signal": 40,
     "vector": 12,
+    "band": 20,
+    "hold": 28,
 }
 _BUILT_IN = {"float", "uint16_t", "uint32_t", "char *const"}
 
@@ -39,7 +42,7 @@ class Source:
     def __init__(self, prefix: str) -> None:
         self.flash_bytes = 0
         self._prefix = prefix
-        self._parts = [NOTICE, f'#include "{prefix}_signals.h"']
+        self._parts = [NOTICE, f'#include "{prefix}_signals.h"', f'#include "{prefix}_watch.h"']
         self._private: dict[tuple[str, tuple[str, ...]], str] = {}
 
     def __str__(self) -> str:

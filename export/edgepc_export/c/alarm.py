@@ -1,0 +1,93 @@
+"""The alarm's calibration as the constant data that `device/c/edgepc_watch.h` declares."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from edgepc_device.model.model import Model
+from edgepc_device.model.notes.novelty import MEDIAN, RATES, NoveltyCalibration
+from edgepc_device.model.notes.watch import WatchCalibration
+from edgepc_device.stream.alarm import class_keys, memory_for
+from edgepc_device.stream.kernels import watch as gauges
+from edgepc_device.stream.novelty import FOLLOW_STEP, Novelty
+from edgepc_device.stream.settings import StreamSettings
+from edgepc_device.stream.stuck import SignalTable, holds_of_flat_windows
+from edgepc_export.c.literals import braces, single
+from edgepc_export.c.source import NULL, Source
+
+_LONGEST_HOLD = 2**31 - 1  # rows
+
+
+class Alarm:
+    """With the agent's default rates. A bundle with no threshold of novelty gets zeros, which go unused."""
+
+    def __init__(self, model: Model) -> None:
+        notes = model.notes
+        blank = NoveltyCalibration(np.zeros(len(model.schema)), np.zeros(1), np.zeros((1, len(RATES))))
+        self._model = model
+        self._novelty = notes.novelty or blank
+        self._calibration = notes.watch or WatchCalibration.assumed(
+            self._novelty, is_density=not model.classes
+        )
+        self.holds = self._calibration.holds
+        if notes.novelty and not notes.watch:
+            self.holds = holds_of_flat_windows(model, Novelty(notes.novelty, StreamSettings.false_alarms))
+
+    @property
+    def constants(self) -> dict[str, float]:
+        novel = self._novelty.exceeded_by(StreamSettings.false_alarms)
+        median = self._novelty.exceeded_by(MEDIAN)
+        return {
+            "HAS_ALARM": self._model.notes.novelty is not None,
+            "FALSE_ALARMS": StreamSettings.false_alarms,
+            "ALLOWANCE_STEP": FOLLOW_STEP * max(float(novel[-1] - median[-1]), 1.0),
+            "CONFIDENCE": float(self._calibration.confidence(StreamSettings.sure_errors)),
+            "TOLERANCE": float(self._calibration.tolerance),
+            "MEMORY": float(memory_for(self._model.notes.windows)),
+            "RAISED_ABOVE": gauges.RAISED_ABOVE,
+            "CALM_BELOW": gauges.CALM_BELOW,
+            "LARGEST_STEP": gauges.LARGEST_STEP,
+            "FOLLOWING": gauges.FOLLOWING,
+            "SETTLING": gauges.SETTLING,
+        }
+
+    def write(self, source: Source, classes: int) -> None:
+        known = [self._calibration.baselines.get(key, 0.0) for key in class_keys(self._model.classes.words)]
+        tables = {
+            "usual_costs": self._novelty.usual.tolist(),
+            "median_surprise": self._novelty.exceeded_by(MEDIAN).tolist(),
+            "novel_surprise": self._novelty.exceeded_by(StreamSettings.false_alarms).tolist(),
+            "class_baselines": known + [0.0] * (classes - len(known)),
+        }
+        for name, values in tables.items():
+            source.public("float", name, map(single, values))
+        source.public("band", "bands", self._band_entries() or [braces(0, 0, 0, 0, 0)])
+        source.public("hold", "holds", self._hold_entries(source) or [braces(NULL, 0, 0, 0, 0, 0, 0)])
+
+    def _band_entries(self) -> list[str]:
+        entries = []
+        for place, feature in enumerate(self._model.schema.features):
+            if band := self._calibration.bands.get(feature.name):
+                limits = map(single, [band.lowest, band.highest, band.tolerance])
+                entries.append(braces(place, int(band.wanders), *limits))
+        return entries
+
+    def _hold_entries(self, source: Source) -> list[str]:
+        table = SignalTable.of(self._model, self._model.notes.windows)
+        entries = []
+        for name, signal, features in zip(table.names, table.records, table.features, strict=True):
+            if hold := self.holds.get(name):
+                has_spread = not math.isnan(signal["flat_below"])
+                entry = braces(
+                    source.indices("features", features),
+                    len(features),
+                    int(has_spread),
+                    single(signal["flat_below"] if has_spread else 0.0),
+                    single(signal["resolution"]),
+                    int(min(hold.doubted_after, _LONGEST_HOLD)),
+                    int(min(hold.stuck_after, _LONGEST_HOLD)),
+                )
+                entries.append(entry)
+        return entries
