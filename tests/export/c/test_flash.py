@@ -172,10 +172,14 @@ def test_the_commands_take_a_dump_as_a_state(bundle, chip, tmp_path):
     for each in (chip, following):
         each.learn(*garden(1, classes=4))
     np.testing.assert_allclose(following.proba(rows)[:, :4], chip.proba(rows)[:, :4], atol=1e-3)
-    before, after = (Runtime.load(bundle, path).status() for path in (dump, following.dump(tmp_path / "next.bin")))
+    before, after = (
+        Runtime.load(bundle, path).status() for path in (dump, following.dump(tmp_path / "next.bin"))
+    )
     assert after["updates"] == 240 and after["device"] == before["device"]
     following.ask("reset")
-    np.testing.assert_allclose(following.proba(rows)[:, :3], Runtime.load(bundle).predict_proba(rows), atol=1e-3)
+    np.testing.assert_allclose(
+        following.proba(rows)[:, :3], Runtime.load(bundle).predict_proba(rows), atol=1e-3
+    )
 
 
 def test_three_chips_merge_as_three_linux_devices_do(bundle, chip, tmp_path):

@@ -1,6 +1,5 @@
 """The C runtime answers as the float64 reference does, and learns as `Runtime` does."""
 
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,7 +9,6 @@ from edgepc_device import Runtime
 from edgepc_device.inference.engine import Engine
 from edgepc_device.learning.learner import Learner
 from edgepc_device.model.circuit import Kind
-from edgepc_device.model.model import Model
 from edgepc_device.storage.bundle import read_bundle
 from edgepc_device.storage.dump import read_dump
 from edgepc_export import write_bundle

@@ -122,7 +122,7 @@ def test_the_windows_of_a_bundle_of_the_first_release(tmp_path):
     for signal in spec.signals:
         times = (np.arange(8 * spec.seconds * signal.rate) / signal.rate).round(6)
         values = rng.normal(size=len(times)).astype(np.float32).astype(float)
-        tracks.append(Track(times=times, signals={signal.name: values}, sensor='', source=''))
+        tracks.append(Track(times=times, signals={signal.name: values}, sensor="", source=""))
     names = [signal.name for signal in spec.signals]
     assert_same_windows(Chip.of(model, tmp_path / "c"), spec, *messages(tracks, names), least=7)
 
