@@ -1,6 +1,5 @@
 """The C runtime answers as the float64 reference does, and learns as `Runtime` does."""
 
-
 import numpy as np
 import pytest
 
