@@ -78,7 +78,7 @@ def find_runs(
         if label_from == "file":
             labels = class_names([_name_for_label(run) for run in found], classes)
         else:
-            labels = _folder_labels(found, root if any(map(Path.is_dir, paths)) else None, classes)
+            labels = _folder_labels([_folders_of(run, paths, root, classes) for run in found], classes)
         for run, label in zip(runs, labels, strict=True):
             run.spans.append(Span(label, place=str(run.files[0])))
     _report_grouping(runs)
@@ -159,13 +159,26 @@ def _run_names(found: Sequence[_Found], root: Path) -> list[str]:
     return names
 
 
-def _folder_labels(found: Sequence[_Found], root: Path | None, classes: Collection[str] | None) -> list[str]:
-    """The name of the first folder below `root`. Files that were given one by one have no root."""
-    folders = []
-    for run in found:
-        folder = run.folder / run.files[0].name if run.files[0].is_dir() else run.folder
-        below = folder.relative_to(root).parts if root else ()
-        folders.append([name for name in below if not _only_counts(name)] or [_nearest_name(folder, root)])
+def _folders_of(
+    run: _Found, given: Sequence[Path], common: Path, classes: Collection[str] | None
+) -> list[str]:
+    """The folders that may name a run's class, the outermost first. `common` holds all that was given."""
+    folder = run.folder
+    roots = [root for root in map(_absolute, given) if folder.is_relative_to(root)]
+    if run.files[0].is_dir() and folder == common:  # A ROS 2 bag is a folder, and may be named for its class.
+        folder /= run.files[0].name
+        roots.append(common)
+    if not roots:
+        return [_nearest_name(folder, None)]
+    # With a bundle, a folder that is called as one of its classes settles the matter.
+    for name in (roots[0].name, *folder.relative_to(roots[0]).parts):
+        if name in (classes or ()):
+            return [name]
+    below = [name for name in folder.relative_to(roots[0]).parts if not _only_counts(name)]
+    return below or [_nearest_name(folder, roots[0])]
+
+
+def _folder_labels(folders: list[list[str]], classes: Collection[str] | None) -> list[str]:
     # day1/grass, day2/grass: folders that differ only in a number hold the classes, and are none.
     tops = {path[0] for path in folders}
     if len(tops) > 1 and len(set(map(without_numbers, tops))) == 1 and min(map(len, folders)) > 1:

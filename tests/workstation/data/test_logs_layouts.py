@@ -77,6 +77,34 @@ def test_a_layout_gives_its_runs_and_classes(tmp_path, source, layout):
     assert len({run.name for run in runs}) == len(runs)
 
 
+@pytest.mark.parametrize("given", ["*", "*/*", "*/*/*"])
+def test_several_folders_or_files_give_the_same_classes(tmp_path, given):
+    for day in ("monday", "tuesday"):
+        for ground in ("grass", "ice"):
+            save(tmp_path / day / ground / "a.csv", imu(seconds=1))
+    runs = find_runs(sorted(tmp_path.glob(given)), "folder", None, Dialect())
+    assert [run.spans[0].label for run in runs] == ["grass", "ice"] * 2
+
+
+@pytest.mark.parametrize("given", [".", "*"])
+@pytest.mark.parametrize("bags", [["grass/monday", "ice/monday"], ["grass_1", "ice_1"]])
+def test_the_folder_of_a_ros2_bag_is_one_log(tmp_path, bags, given):
+    for bag in bags:
+        (tmp_path / bag).mkdir(parents=True)
+        (tmp_path / bag / "metadata.yaml").write_text("rosbag2_bagfile_information:\n")
+    runs = find_runs([tmp_path] if given == "." else sorted(tmp_path.glob(given)), "folder", None, Dialect())
+    assert [(run.spans[0].label, run.files) for run in runs] == [
+        ("grass", [tmp_path / bags[0]]),
+        ("ice", [tmp_path / bags[1]]),
+    ]
+
+
+def test_a_folder_that_is_called_as_a_bundles_class_is_that_class(tmp_path):
+    save(tmp_path / "grass" / "monday" / "a.csv", imu(seconds=1))
+    [run] = find_runs([tmp_path / "grass"], "folder", ["grass", "ice"], Dialect())
+    assert run.spans[0].label == "grass"
+
+
 def test_numbers_stay_where_they_are_the_class():
     assert class_names(["speed_1", "speed_2"]) == ["speed_1", "speed_2"]
     assert class_names(["speed_1"], classes=["speed_1", "speed_2"]) == ["speed_1"]
