@@ -5,8 +5,6 @@ import sys
 from collections.abc import Iterable
 from typing import TypeVar
 
-from tqdm import tqdm
-
 T = TypeVar("T")
 
 _QUIET_SECONDS = 2  # Work that ends sooner needs no bar.
@@ -24,4 +22,6 @@ def progress(items: Iterable[T], description: str, total: int | None = None) -> 
     """
     if not (is_first_rank() and sys.stderr and sys.stderr.isatty()):
         return items
+    from tqdm import tqdm  # slow to load
+
     return tqdm(items, desc=description, total=total, delay=_QUIET_SECONDS, mininterval=1, leave=False)

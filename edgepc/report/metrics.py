@@ -6,7 +6,6 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import stdtrit
 
 from edgepc_device.model.circuit import Floats, Ints
 
@@ -39,6 +38,8 @@ def interval_over_runs(right: Mask, run_of_row: Ints) -> tuple[float, float]:
     The rows of a run are right or wrong together. So this finds how many independent rows would give an
     accuracy that varies as much as the runs say, and takes Wilson's interval for that many.
     """
+    from scipy.special import stdtrit  # slow to load, and `predict` does not need it
+
     _, run_of_row, sizes = np.unique(run_of_row, return_inverse=True, return_counts=True)
     runs = len(sizes)
     share = float(right.mean())
