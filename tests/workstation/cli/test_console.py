@@ -13,6 +13,7 @@ from edgepc.cli.columns import rejoined, split_names
 from edgepc.cli.notes import gathering_notes
 from edgepc.progress import progress
 from edgepc_device import Runtime
+from edgepc_device.inference.kernels import jit
 from support.commands import edgepc, garden, save
 
 
@@ -41,6 +42,12 @@ def test_the_same_note_about_other_files_names_them(capsys, tmp_path, monkeypatc
     first, second = said(capsys, [*notes, "a.csv, line 3: left out 2 cells of 'x2'"])
     assert first.startswith(f"note: {notes[0]} (6 times; also in day 1/run 2.csv, line 20, ")
     assert first.endswith("and 2 more)") and "'x2'" in second
+
+
+def test_the_note_that_explains_a_wait_comes_before_it(capsys):
+    with gathering_notes(silent=False):
+        logging.getLogger(jit.__name__).warning("compiling")
+        assert capsys.readouterr().err == "note: compiling\n"
 
 
 def test_a_warning_is_a_note(capsys):
