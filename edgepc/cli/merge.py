@@ -4,6 +4,7 @@ The order of the states does not matter, and of two states of one device only th
 A device moves to the new bundle with `edgepc-agent --carry-from`.
 
   edgepc merge mower states/* --cap 500 -o mower-2
+  edgepc merge mower states/* --rename gravle gravel --drop test -o mower-2
 """
 
 from __future__ import annotations
@@ -29,6 +30,21 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--cap", type=int, metavar="ROWS", help="the most rows that one device counts for in each class"
     )
+    parser.add_argument(
+        "--drop",
+        action="append",
+        default=[],
+        metavar="CLASS",
+        help="leave out a class that devices added; may be repeated",
+    )
+    parser.add_argument(
+        "--rename",
+        action="append",
+        default=[],
+        nargs=2,
+        metavar=("OLD", "NEW"),
+        help="count a class that devices added under another name, new or known; may be repeated",
+    )
 
 
 def run(arguments: Namespace) -> None:
@@ -40,15 +56,15 @@ def run(arguments: Namespace) -> None:
         raise ValueError(f"the states need {arguments.bundle} as it is: give -o another folder")
     check_destination(arguments.output)
     bundle = read_bundle(arguments.bundle)
-    merged = merge(bundle, arguments.states, arguments.cap)
+    merged = merge(bundle, arguments.states, arguments.cap, arguments.drop, arguments.rename)
     write_bundle(merged.model, arguments.output)
 
     rows = sum(tally.rows for tally in merged.classes)
     print(f"merged {counted(rows, 'row')} from {counted(merged.devices, 'device')}")
     known = len(bundle.model.class_prior)
-    lines = [
-        [printable(t.name), f"{t.devices:,}", f"{t.rows:,}", f"{t.counted:,.0f}", "new" * (i >= known)]
-        for i, t in enumerate(merged.classes)
-    ]
+    lines = []
+    for label, tally in enumerate(merged.classes):
+        counts = [f"{tally.devices:,}", f"{tally.rows:,}", f"{tally.counted:,.0f}"]
+        lines.append([printable(tally.name), *counts, "new" if label >= known else ""])
     print(*table_lines(Table(["class", "devices", "rows", "counted", ""], lines, (1, 2, 3))), sep="\n")
     print(f"wrote {arguments.output}")

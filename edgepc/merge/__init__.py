@@ -1,47 +1,26 @@
-"""Pooling what devices learned into the next bundle. `docs/guides/fleet.md` says what is counted, and how."""
+"""Pooling what devices learned into the next bundle. `docs/how-it-works/fleet.md` says what is counted."""
 
 from __future__ import annotations
 
-import hashlib
-import logging
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from edgepc.merge.pools import Mixture, Sums
-from edgepc.progress import progress
-from edgepc_device.learning.fleet.pooling import adds_up, class_names, ledger_entry, started
-from edgepc_device.learning.rules.spread import spreads_of, with_spreads
+from edgepc.merge.classes import DROPPED, JoinedClasses
+from edgepc.merge.pools import Consensus, Contribution, Mixture, Sums
+from edgepc.merge.states import Snapshot, common_rule, newest_of_each_device, read_again
+from edgepc_device.learning.fleet import pooling
+from edgepc_device.learning.learner import Learner
 from edgepc_device.learning.state import State
 from edgepc_device.model.circuit import Floats
-from edgepc_device.model.model import MAX_CLASSES, Model
+from edgepc_device.model.model import Model
 from edgepc_device.model.notes.ledger import LedgerEntry
-from edgepc_device.model.vocabulary import Vocabulary, Word, spelling
+from edgepc_device.model.vocabulary import Word, spelling
 from edgepc_device.storage.bundle import Bundle
 from edgepc_device.storage.files import interpreting
-from edgepc_device.storage.state import StateFolder
-
-_log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True, slots=True)
-class Snapshot:
-    """What is kept of a state between reading it to choose, and reading it to add."""
-
-    path: Path
-    device: str
-    updates: int
-    rule: str
-    rows: dict[Word, int]  # of the classes that have any
-    digest: bytes
-
-    @property
-    def age(self) -> tuple[int, int, bytes]:
-        """Sorts a device's newest first. Resetting a class takes rows away without an update."""
-        return -self.updates, sum(self.rows.values()), self.digest
 
 
 @dataclass(frozen=True)
@@ -61,136 +40,99 @@ class Merged:
     classes: list[Tally]
 
 
-def merge(bundle: Bundle, folders: Sequence[Path], cap: int | None = None) -> Merged:
-    """A bundle's model with what its states learned, each counting for at most `cap` rows of a class."""
+def merge(
+    bundle: Bundle,
+    folders: Sequence[Path],
+    cap: int | None = None,
+    drop: Sequence[str] = (),
+    rename: Sequence[tuple[str, str]] = (),
+) -> Merged:
+    """A bundle's model with what its states learned, each counting for at most `cap` rows of a class.
+
+    Of the classes that devices added, those in `drop` are left out, and `rename` has (old, new) names.
+    """
     if cap is not None and cap < 1:
         raise ValueError(f"the cap must be at least 1 row, not {cap}")
-    model, snapshots = bundle.model, _newest_of_each_device(bundle, folders)
-    rule, classes = _common_rule(snapshots), _joined_classes(model, snapshots)
-    names = classes.words or ("",)
-    devices = Counter(label for snapshot in snapshots for label in _labels(classes, list(snapshot.rows)))
-    learner = started(model, rule)
-    pool = Sums(learner.rule.circuit) if adds_up(rule) else Mixture(model, learner.rule.circuit, devices)
-    absorbed, ledger = dict(model.absorbed), dict(model.notes.ledger)
-    offered, counted, trust = np.zeros(len(names)), np.zeros(len(names)), 0.0
-    spreads, mass = spreads_of(learner.rule.circuit), 0.0
-    for snapshot, state in _read_again(bundle, snapshots):
-        rows = np.array(state.class_rows, np.float64)
-        labels = np.zeros(len(rows), np.intp)
-        labels[rows > 0] = _labels(classes, list(snapshot.rows))
+    snapshots = newest_of_each_device(bundle, folders)
+    learner = pooling.started(bundle.model, common_rule(snapshots))
+    joined = JoinedClasses(bundle.model, snapshots, drop, rename)
+    total = _Total(learner, joined, snapshots, cap)
+    for snapshot, state in read_again(bundle, snapshots):
         with interpreting(snapshot.path):
-            taken = rows * pool.add(state, labels, _shares(rows, cap))
-        np.add.at(offered, labels, rows)
-        np.add.at(counted, labels, taken)
-        mass += taken.sum()
-        for scope, spread in spreads_of(state.model.branches[-1].circuit).items():
-            if rule == "flow" and scope in spreads and taken.any():  # a running mean over the rows
-                spreads[scope] = spreads[scope] + (spread - spreads[scope]) * taken.sum() / mass
-        trust += state.model.trust * taken.sum()
-        total = Counter(ledger_entry(model, state.device).rows)
-        total.update({spelling(names[labels[i]]): round(float(taken[i]), 3) for i in np.flatnonzero(rows)})
-        absorbed[state.device] = state.updates
-        ledger[state.device] = LedgerEntry(state.updates, dict(total))
-    learner.rule.install(with_spreads(pool.circuit(), spreads) if rule == "flow" else pool.circuit(), classes)
-    merged = replace(learner.adapted(), absorbed=absorbed, notes=replace(model.notes, ledger=ledger))
-    if merged.local:
-        merged = replace(merged, trust=min(trust / float(counted.sum()), 1.0))
-    tallies = [Tally(name, devices[i], int(offered[i]), float(counted[i])) for i, name in enumerate(names)]
-    return Merged(merged, len(snapshots), tallies)
+            total.add(state)
+    return Merged(total.model(), len(snapshots), total.tallies())
 
 
-def _shares(rows: Floats, cap: int | None) -> Floats:
-    """How much each row of a class counts."""
-    return np.ones(len(rows)) if cap is None else cap / np.maximum(rows, cap)
+class _Total:
+    """The states so far."""
 
+    def __init__(
+        self, learner: Learner, joined: JoinedClasses, snapshots: list[Snapshot], cap: int | None
+    ) -> None:
+        self._learner = learner
+        self._bundle = learner.rule.bundle
+        self._joined = joined
+        self._cap = cap
+        self._names = joined.classes.words or ("",)
+        self._pool = _pool_for(learner, joined, snapshots)
+        self._consensus = Consensus(len(self._names))
+        self._absorbed = dict(self._bundle.absorbed)
+        self._ledger = dict(self._bundle.notes.ledger)
+        # By the merged classes.
+        self._devices = np.zeros(len(self._names), int)
+        self._offered = np.zeros(len(self._names), int)
+        self._counted = np.zeros(len(self._names))
 
-def _labels(classes: Vocabulary, names: list[Word]) -> list[int]:
-    return [classes.find(name) or 0 for name in names] if classes else [0] * len(names)
+    def add(self, state: State) -> None:
+        rows = np.array(state.class_rows)
+        names = pooling.class_names(state.model)
+        labels = np.full(len(rows), DROPPED)
+        for own in np.flatnonzero(rows):
+            labels[own] = self._joined.label(names[own])
+        kept = labels != DROPPED
+        shares = np.ones(len(rows)) if self._cap is None else self._cap / np.maximum(rows, self._cap)
+        learned = pooling.learned(self._bundle, state)
+        taken = rows * self._pool.add(Contribution(learned, (rows * kept).tolist(), labels, shares))
+        counted = np.bincount(labels[kept], taken[kept], minlength=len(self._names))
+        self._consensus.add(learned, counted)
+        self._counted += counted
+        self._devices[np.unique(labels[kept])] += 1
+        np.add.at(self._offered, labels[kept], rows[kept])
+        self._record(state, taken)
 
+    def _record(self, state: State, taken: Floats) -> None:
+        """A mended class is recorded whole under its old name, so that no device brings it back."""
+        recorded = Counter(pooling.ledger_entry(self._bundle, state.device).rows)
+        for name, rows, counted in zip(
+            pooling.class_names(state.model), state.class_rows, taken, strict=True
+        ):
+            if rows and self._joined.is_mended(name):
+                recorded.update({spelling(name): rows})
+            elif rows:
+                merged_name = self._names[self._joined.label(name)]
+                recorded.update({spelling(merged_name): round(float(counted), 3)})
+        self._absorbed[state.device] = state.updates
+        self._ledger[state.device] = LedgerEntry(state.updates, dict(recorded))
 
-def _read(bundle: Bundle, path: Path) -> tuple[Snapshot, State] | None:
-    if not path.exists():
-        raise ValueError(f"there is no state folder {path}")
-    state = StateFolder(path, bundle).read()
-    if state is None:
-        if any(not entry.name.startswith(("saving", "state-")) for entry in path.iterdir()):
+    def model(self) -> Model:
+        if not self._counted.any():
             raise ValueError(
-                f"{path} is not a state: it has no state-*.safetensors. Name each device's own folder, "
-                "as in states/*"
+                "these states have learned only classes that are dropped, so nothing was written"
             )
-        return None
-    rows = {name: n for name, n in zip(class_names(state.model), state.class_rows, strict=True) if n > 0}
-    digest = hashlib.sha256(state.model.branches[-1].circuit.stats.tobytes() + repr(rows).encode()).digest()
-    return Snapshot(path, state.device, state.updates, state.rule, rows, digest), state
+        learned = self._consensus.about(self._pool.circuit(), self._bundle)
+        self._learner.rule.take_up(learned, self._joined.classes, self._offered.tolist())
+        notes = replace(self._bundle.notes, ledger=self._ledger)
+        return replace(self._learner.adapted(), absorbed=self._absorbed, notes=notes)
+
+    def tallies(self) -> list[Tally]:
+        columns = self._devices.tolist(), self._offered.tolist(), self._counted.tolist()
+        return list(map(Tally, self._names, *columns))
 
 
-def _newest_of_each_device(bundle: Bundle, folders: Sequence[Path]) -> list[Snapshot]:
-    """In the order of their ids, so that even the rounding does not depend on the order of the folders."""
-    newest: dict[str, Snapshot] = {}
-    for path in progress(folders, "reading states"):
-        found = _read(bundle, path)
-        if found is None:
-            _log.warning(f"left out {path}: nothing has been saved there")
-        elif (rival := newest.setdefault(found[0].device, found[0])) is not found[0]:
-            kept, spare = sorted((rival, found[0]), key=lambda snapshot: snapshot.age)
-            newest[kept.device] = kept
-            _log.warning(f"left out {spare.path}: {_relation(spare, kept)}")
-    useful = []
-    for device, snapshot in sorted(newest.items()):
-        if snapshot.rows and snapshot.updates > bundle.model.absorbed.get(device, 0):
-            useful.append(snapshot)
-        else:
-            _log.warning(f"left out {snapshot.path}: it has no new rows")
-    if not useful:
-        raise ValueError(
-            f"these states have learned nothing that {bundle.path} lacks, so nothing was written"
-        )
-    return useful
-
-
-def _relation(spare: Snapshot, kept: Snapshot) -> str:
-    if spare.age == kept.age:
-        return f"it is the same state as {kept.path}"
-    if spare.age[:2] == kept.age[:2]:
-        return f"it has the device id of {kept.path}, but other rows. Never copy one state to two devices."
-    return f"{kept.path} is a newer state of the same device"
-
-
-def _read_again(bundle: Bundle, snapshots: list[Snapshot]) -> Iterator[tuple[Snapshot, State]]:
-    for snapshot in progress(snapshots, "merging"):
-        found = _read(bundle, snapshot.path)
-        if found is None or found[0] != snapshot:
-            raise ValueError(f"{snapshot.path} changed during the merge: merge a copy of it")
-        yield found
-
-
-def _common_rule(snapshots: list[Snapshot]) -> str:
-    first = snapshots[0]
-    for other in snapshots:
-        if other.rule != first.rule and (adds_up(other.rule) or adds_up(first.rule)):
-            raise ValueError(
-                f"{first.path} learned by the rule {first.rule!r} and {other.path} by {other.rule!r}, "
-                "which do not add up: merge the states of each rule on their own"
-            )
-    return first.rule
-
-
-def _joined_classes(model: Model, snapshots: list[Snapshot]) -> Vocabulary:
-    """The bundle's classes, then the added ones by name. The spelling with the most rows is kept."""
-    if not model.classes:
-        return model.classes
-    spellings: Counter[Word] = Counter()
+def _pool_for(learner: Learner, joined: JoinedClasses, snapshots: list[Snapshot]) -> Sums | Mixture:
+    if learner.rule.KEEPS_STRUCTURE:
+        return Sums(learner.rule.circuit)
+    devices: Counter[int] = Counter()
     for snapshot in snapshots:
-        spellings.update(snapshot.rows)
-    classes = model.classes
-    for name in sorted(spellings, key=lambda name: (-spellings[name], spelling(name))):
-        if classes.find(name) is None:
-            if len(classes) == MAX_CLASSES:
-                path = next(snapshot.path for snapshot in snapshots if name in snapshot.rows)
-                raise ValueError(
-                    f"the class {name!r:.60} of {path} would pass the limit of {MAX_CLASSES} classes: "
-                    "reset mistyped classes on the devices, or merge fewer states"
-                )
-            classes = classes.with_word(name)
-    known = len(model.classes)
-    return Vocabulary([*classes.words[:known], *sorted(classes.words[known:], key=spelling)])
+        devices.update(joined.label(name) for name in snapshot.rows if not joined.is_mended(name))
+    return Mixture(learner.rule.circuit, devices)

@@ -1,63 +1,135 @@
-"""The two ways in which states become one circuit. Both take one state at a time, in bounded memory."""
+"""How states become one model. Each of these takes one state at a time, in bounded memory."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
 from edgepc_device.learning.fleet import pooling
-from edgepc_device.learning.rules.grow import Grow
-from edgepc_device.learning.state import State
+from edgepc_device.learning.rules.base import Learned
+from edgepc_device.learning.rules.spread import Spreads
 from edgepc_device.learning.trees.budget import shrink, size_in_bytes
 from edgepc_device.learning.trees.leaves import Leaves
 from edgepc_device.learning.trees.marginals import Marginals
 from edgepc_device.learning.trees.tree import Node, flatten, pack, unpack, walk
 from edgepc_device.model.circuit import Circuit, Floats, Ints, Kind
 from edgepc_device.model.model import Model
+from edgepc_device.model.surgery import rows_per_unit
 
 Shape = tuple[bytes, ...]
+Members = dict[Shape, tuple[Circuit, float]]  # the circuits of one class, each with its rows
+
+ROUNDING = 1e-6  # the share of a tree's rows that may be left over when all of them were shared out
+
+
+@dataclass(frozen=True, eq=False)
+class Contribution:
+    """One state. The sequences go by its own classes."""
+
+    learned: Learned
+    rows: list[int]  # 0 for a class that is left out
+    labels: Ints  # the class of the merged bundle that each goes to
+    shares: Floats  # how much each of its rows counts
+
+
+class Consensus:
+    """What the devices believe beside their statistics, weighted by the rows that counted."""
+
+    def __init__(self, classes: int) -> None:
+        self._rows = np.zeros(classes)
+        self._overruling_rows = np.zeros(classes)
+        self._trust = 0.0
+        self._spreads: Spreads = {}
+
+    def add(self, learned: Learned, rows: Floats) -> None:
+        """`rows` go by the merged classes."""
+        if not rows.any():
+            return
+        self._rows += rows
+        overruled = list(learned.overruled)
+        self._overruling_rows[overruled] += rows[overruled]
+        share = float(rows.sum() / self._rows.sum())  # These are running means.
+        self._trust += share * (learned.trust - self._trust)
+        for scope, spread in learned.spreads.items():
+            mean = self._spreads.get(scope, spread)
+            self._spreads[scope] = mean + share * (spread - mean)
+
+    def about(self, circuit: Circuit, bundle: Model) -> Learned:
+        """The factory is overruled where most rows say so. With no rows, the bundle's verdict stands."""
+        is_overruled = self._overruling_rows > self._rows / 2
+        standing = list(bundle.overruled)
+        is_overruled[standing] |= self._rows[standing] == 0
+        overruled = tuple(np.flatnonzero(is_overruled).tolist())
+        return Learned(circuit, min(self._trust, 1.0), overruled, self._spreads)
 
 
 class Sums:
     """Adds statistics to those that every state began with."""
 
     def __init__(self, first: Circuit) -> None:
-        self._first, self._totals = pooling.split(first), pooling.split(first)
-        # An added class borrows the shape of another, so it has at most as many shapes as there are classes.
-        self._added: dict[int, dict[Shape, tuple[Circuit, float]]] = {}
+        self._first = pooling.split(first)
+        self._totals = pooling.split(first)
+        self._piece_of_class = [index for index, piece in enumerate(self._first) for _ in piece.roots]
+        # By merged class. An added class borrows the shape of another, so there are only a few shapes.
+        self._added: dict[int, Members] = {}
 
-    def add(self, state: State, labels: Ints, shares: Floats) -> Floats:
-        """Add `shares` of a state's classes to the classes `labels`. Returns the shares that it took."""
-        taken = np.zeros(len(shares))
-        for index, lesson in enumerate(pooling.lessons(state, self._first)):
-            rows = sum(state.class_rows[label] for label in lesson.labels)
-            if rows:
-                # The rows of classes that share their units cannot be told apart.
-                taken[lesson.labels] = share = float(shares[lesson.labels].min())
-                if index < len(self._totals):
-                    pooling.add(self._totals[index], lesson.circuit, share)
-                else:
-                    self._add_new(int(labels[lesson.labels[0]]), lesson.circuit, share, rows)
+    def add(self, state: Contribution) -> Floats:
+        """Returns the share of each class's rows that it took."""
+        taken = np.zeros(len(state.rows))
+        for index, lesson in enumerate(pooling.lessons(state.learned, state.rows, self._first)):
+            if not lesson.rows:
+                continue
+            # The rows of classes that share their units cannot be told apart.
+            share = float(state.shares[lesson.labels].min())
+            taken[lesson.labels] = share
+            if index < len(self._totals):
+                pooling.add(self._totals[index], lesson.circuit, share)
+            else:
+                members = self._added.setdefault(int(state.labels[lesson.labels[0]]), {})
+                _add_member(members, pooling.scaled(lesson.circuit, share), share * lesson.rows)
         return taken
 
-    def _add_new(self, label: int, piece: Circuit, share: float, rows: int) -> None:
-        members, shape = self._added.setdefault(label, {}), pooling.shape(piece)
-        if shape in members:
-            total, before = members[shape]
-            pooling.add(total, piece, share)
-            members[shape] = total, before + share * rows
-        else:
-            members[shape] = pooling.scaled(piece, share), share * rows
-
     def circuit(self) -> Circuit:
-        for total, first in zip(self._totals, self._first, strict=True):
+        pieces = list(self._totals)
+        for total, first in zip(pieces, self._first, strict=True):
             pooling.follow_sizes(total, first)
-        added = [
-            pooling.mixture([piece for piece, _ in members.values()], [rows for _, rows in members.values()])
-            for _, members in sorted(self._added.items())
-        ]
-        return pooling.reunite(self._totals + added)
+        for label, members in sorted(self._added.items()):
+            if label < len(self._piece_of_class):  # A class that was renamed to one of the bundle's.
+                index = self._piece_of_class[label]
+                pieces[index] = _with_members(pieces[index], members)
+            else:
+                pieces.append(_mixture(members))
+        return pooling.reunite(pieces)
+
+
+def _add_member(members: Members, piece: Circuit, rows: float) -> None:
+    shape = pooling.shape(piece)
+    if shape in members:
+        total, earlier_rows = members[shape]
+        pooling.add(total, piece, 1.0)
+        members[shape] = total, earlier_rows + rows
+    else:
+        members[shape] = piece, rows
+
+
+def _mixture(members: Members) -> Circuit:
+    pieces, rows = zip(*members.values(), strict=True)
+    return pooling.mixture(list(pieces), list(rows))
+
+
+def _with_members(piece: Circuit, members: Members) -> Circuit:
+    if len(piece.roots) > 1:
+        raise ValueError(
+            "the classes of this model share their units, so no class can be renamed to one of them: "
+            "drop the mistyped class instead"
+        )
+    together: Members = {}
+    _add_member(together, piece, rows_per_unit(piece.blocks(), len(piece) - 1))
+    for member, rows in members.values():
+        _add_member(together, member, rows)
+    return _mixture(together)
 
 
 class Mixture:
@@ -66,29 +138,31 @@ class Mixture:
     Every tree holds the bundle's rows, so those are shared out among the devices that learned the class.
     """
 
-    def __init__(self, model: Model, first: Circuit, devices: Mapping[int, int]) -> None:
-        self._model, self._inputs, self._devices = model, first.inputs, devices
+    def __init__(self, first: Circuit, devices: Mapping[int, int]) -> None:
+        self._inputs = first.inputs
+        self._devices = devices
         self._given = unpack(first)
         self._marginals = Marginals(Leaves.like(first.inputs, walk(self._given)))
         self._unclaimed = [root.count for root in self._given]
         self._roots: dict[int, Node] = {}
-        self._budget = self._size = 0
+        self._budget = 0
+        self._size = 0
 
-    def add(self, state: State, labels: Ints, shares: Floats) -> Floats:
+    def add(self, state: Contribution) -> Floats:
         """As `Sums.add`."""
-        rule = Grow(self._model, (state.model, state.arrays))
-        self._budget = max(self._budget, int(state.arrays["counters"][1]))
-        trees = unpack(rule.settled().branches[-1].circuit)
-        for tree, label, share, rows in zip(trees, labels.tolist(), shares, state.class_rows, strict=True):
-            if rows:
-                claim = 0.0
-                if label < len(self._given):
-                    claim = share * self._given[label].count / self._devices[label]
-                    self._unclaimed[label] -= claim
-                self._join(label, tree, share * rows + claim, share)
+        self._budget = max(self._budget, state.learned.budget)
+        for own, tree in enumerate(unpack(state.learned.circuit)):
+            if not state.rows[own]:
+                continue
+            share = state.shares[own]
+            claim = 0.0
+            if own < len(self._given):
+                claim = share * self._given[own].count / self._devices[own]
+                self._unclaimed[own] -= claim
+            self._join(int(state.labels[own]), tree, share * state.rows[own] + claim, share)
         if self._size > 2 * self._budget:  # Twice, so that not every state pays for a pass over all trees.
             self._shrink()
-        return shares
+        return state.shares
 
     def _join(self, label: int, tree: Node, rows: float, share: float) -> None:
         """Sums are rescaled so that the tree weighs `rows`. Leaves keep their evidence, but for the cap."""
@@ -111,7 +185,7 @@ class Mixture:
 
     def circuit(self) -> Circuit:
         for label, (tree, rows) in enumerate(zip(self._given, self._unclaimed, strict=True)):
-            if rows > 1e-6 * tree.count:  # no device learned the class, or the cap held
+            if rows > ROUNDING * tree.count:  # no device learned the class, or the cap held
                 self._join(label, tree, rows, 1.0)
         self._shrink()
         return pack(self._inputs, [root for _, root in sorted(self._roots.items())])

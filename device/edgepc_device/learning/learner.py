@@ -6,43 +6,52 @@ import copy
 import numbers
 import uuid
 from dataclasses import replace
+from math import inf
 from typing import Any
 
 import numpy as np
 
+from edgepc_device.learning.guesses import guessed_branch
+from edgepc_device.learning.labels import MAX_NEW_CLASSES, PASSED_OVER, encode_labels
 from edgepc_device.learning.rules import rule_named
-from edgepc_device.learning.rules.base import copy_local
+from edgepc_device.learning.rules.base import Labels, copy_local
 from edgepc_device.learning.state import State
-from edgepc_device.model.carried import without_carried_class
+from edgepc_device.model.carried import without_frozen_class
 from edgepc_device.model.circuit import Floats
-from edgepc_device.model.model import MAX_CLASSES, Model, Role
-from edgepc_device.model.vocabulary import Vocabulary, is_missing, suggestion
+from edgepc_device.model.model import MAX_CLASSES, Branch, Model, Role
+from edgepc_device.model.vocabulary import Vocabulary, suggestion
 
-MAX_NEW_CLASSES = 64  # beyond those of the bundle
-MAX_LABEL_LENGTH = 256
+__all__ = ["MAX_NEW_CLASSES", "Learner"]
 
-_ARRAY, _PLAIN_LABELS = np.ndarray, {str, int}
-_ONE_LABEL = list(np.arange(MAX_CLASSES, dtype=np.intp)[:, None])  # quicker than making the array each time
+# A robot's usual call has one row of a known class. Looking these up, or making them, would show in its time.
+_ARRAY = np.ndarray
+_PLAIN_LABELS = {str, int, np.str_, np.int64}
+_ONE_LABEL = list(np.arange(MAX_CLASSES, dtype=np.intp)[:, None])
 
 
 class Learner:
-    """Works on rows from `Schema.encode`. Queries go to `rule.engine`, which learning may replace."""
+    """Works on rows from `Schema.encode`. Queries go to `rule.engine`, which learning may replace.
+
+    What it learns depends only on its snapshot and on the calls since, and not on how rows are grouped
+    into calls (except under `grow`). So `restore` and a replay give the same model again.
+    """
 
     def __init__(
         self, model: Model, rule: str = "flow", state: State | None = None, **options: float | None
     ) -> None:
-        self.rule_name, self.schema = rule, model.schema
+        self.rule_name = rule
+        self.schema = model.schema
         self._options = {name: value for name, value in options.items() if value is not None}
         for name, value in self._options.items():
             if name not in rule_named(rule).OPTIONS:
                 raise ValueError(f"the rule {rule!r} takes no {name}")
-            if not isinstance(value, numbers.Real) or not 1 <= value < np.inf:
+            if not isinstance(value, numbers.Real) or not 1 <= value < inf:
                 raise ValueError(f"{name} must be a number of at least 1, not {value!r}")
         self.notes: dict[str, Any] = copy.deepcopy(state.notes) if state else {}  # saved with the state
         self._begin(model, state)
 
     def _begin(self, model: Model, state: State | None) -> None:
-        saved = (state.model, state.arrays) if state and state.updates else None
+        saved = (state.model, state.arrays) if state and state.has_learned else None
         try:
             self.rule = rule_named(self.rule_name)(model, saved, **self._options)
         except KeyError as error:
@@ -54,7 +63,7 @@ class Learner:
             self.rule.engine.scores[:] = state.scores
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Copies and pickles go through a snapshot, since the kernels' buffers are views of each other."""
+        """Copies and pickles go through a snapshot, since an engine holds addresses."""
         return _restore, (self.rule.bundle, self.rule_name, self.snapshot(), self._options)
 
     @property
@@ -66,104 +75,132 @@ class Learner:
 
         Under `flow`, each row counts for `worth` independent rows. `updates` counts it as one.
         """
-        if not 0 < worth < np.inf:
+        if not 0 < worth < inf:
             raise ValueError(f"a row must be worth more than 0, not {worth}")
-        rule, y = self.rule, y.tolist() if type(y) is _ARRAY else y
-        if type(y) is list and len(y) == 1 == len(rows) and rule.started:  # A robot's usual call.
-            label = rule.engine.model.classes.exact.get(y[0]) if type(y[0]) in _PLAIN_LABELS else None
-            if label is not None:
-                rule.learn(rows, _ONE_LABEL[label], worth)
-                self.updates += 1
-                self.class_rows[label] += 1
-                return
-        labels, classes = self._encode_labels(y, len(rows))
-        if not labels:
+        label = self._usual_label(rows, y)
+        if label is not None:
+            self.rule.learn(rows, _ONE_LABEL[label], worth)
+            self.updates += 1
+            self.class_rows[label] += 1
             return
-        if not rule.started or classes is not self.classes:
-            self.schema.check(rows)
-        if not rule.started:
-            rule.start()
+        labels, classes = self._prepare(rows, y)
+        if PASSED_OVER in labels:
+            rows = rows[labels != PASSED_OVER]
+            labels = labels[labels != PASSED_OVER]
         first = 0
         for label in range(len(self.classes), len(classes)):
-            if (upto := labels.index(label)) > first:
-                self._learn(rows[first:upto], labels[first:upto], worth)
-            rule.add_class(Vocabulary(classes.words[: label + 1]), rows[upto : upto + 1])
-            self.class_rows.append(0)
-            first = upto
+            start = int(np.argmax(labels == label))
+            self._learn(rows[first:start], labels[first:start], worth)
+            self._add_class(classes, rows[start : start + 1])
+            first = start
         self._learn(rows[first:], labels[first:], worth)
 
-    def _learn(self, rows: Floats, labels: list[int], worth: float) -> None:
-        self.rule.learn(rows, np.array(labels, np.intp), worth)
-        self.updates += len(labels)
-        for label in labels:
+    def predict_and_learn(self, rows: Floats, y: Any) -> Floats:
+        """Like `learn`, and returns each row's probabilities from just before it was learned."""
+        label = self._usual_label(rows, y)
+        if label is not None:
+            proba = self.rule.predict_and_learn(rows, _ONE_LABEL[label])
+            self.updates += 1
             self.class_rows[label] += 1
+            return proba
+        if not self.classes:
+            raise ValueError("this is a density model, which has no classes: use score_samples and update")
+        self.schema.check(rows)
+        encoded = encode_labels(y, rows, self.classes, self.rule.bundle)
+        proba = np.zeros((len(rows), len(encoded.classes)))
+        for index, label in enumerate(encoded.labels):
+            row = rows[index : index + 1]
+            proba[index, : len(self.classes)] = self.rule.engine.proba(row)[0]
+            if label != PASSED_OVER:
+                self.learn(row, [encoded.classes.words[label]])
+        return proba
 
-    def _encode_labels(self, y: Any, count: int) -> tuple[list[int], Vocabulary]:
-        """Each row's class, and the classes with those that these rows add."""
-        classes = self.classes
-        if not classes.words:
-            if y is not None:
-                raise ValueError("this is a density model: it takes no labels")
-            return [0] * count, classes
-        if y is None:
-            raise ValueError("a classifier learns from labelled rows only: give a label for each row")
-        values = (
-            y if type(y) is list else np.asarray(y, dtype=None if hasattr(y, "dtype") else object).tolist()
-        )
-        if type(values) is not list or len(values) != count:
-            raise ValueError(f"y must be a list of {count} labels, one for each row")
-        labels: list[int] = []
-        for value in values:
-            label = None if is_missing(value) else classes.find(value)
-            if label is None:
-                label, classes = len(classes), self._with_class(classes, value, len(labels))
-            labels.append(label)
-        return labels, classes
+    def _usual_label(self, rows: Floats, y: Any) -> int | None:
+        """The class of a single row whose label is spelt as the model spells it, once learning has begun."""
+        if type(y) is _ARRAY:
+            y = y.tolist()
+        rule = self.rule
+        if type(y) is list and len(y) == 1 == len(rows) and type(y[0]) in _PLAIN_LABELS and rule.started:
+            return rule.engine.model.classes.exact.get(y[0])
+        return None
 
-    def _with_class(self, classes: Vocabulary, value: object, row: int) -> Vocabulary:
-        if is_missing(value) or not str(value).strip():
-            raise ValueError(f"row {row} has no label")
-        if isinstance(value, float | np.floating) and not float(value).is_integer():
-            raise ValueError(f"the label {value} in row {row} is neither text nor a whole number")
-        if len(str(value)) > MAX_LABEL_LENGTH:
-            raise ValueError(f"the label {value!r:.60} is longer than {MAX_LABEL_LENGTH} characters")
-        limit = min(len(self.rule.bundle.classes) + MAX_NEW_CLASSES, MAX_CLASSES)
-        if len(classes) >= limit:
-            raise ValueError(
-                f"the new label {value!r:.60} would pass the limit of {limit} classes: reset one first"
-            )
-        return classes.with_word(value)
+    def _prepare(self, rows: Floats, y: Any) -> tuple[Labels, Vocabulary]:
+        """Each row's class, and the classes with those that these rows start. The rule is then ready."""
+        encoded = encode_labels(y, rows, self.classes, self.rule.bundle)
+        if not self.rule.started or encoded.classes is not self.classes:
+            self.schema.check(rows)  # The kernels would find an invalid row only after these changes.
+        if not self.rule.started and len(rows):
+            self.rule.start()
+        return np.array(encoded.labels, np.intp), encoded.classes
+
+    def _add_class(self, classes: Vocabulary, first_row: Floats) -> None:
+        """Start the next of `classes`."""
+        self.rule.add_class(Vocabulary(classes.words[: len(self.classes) + 1]), first_row)
+        self.class_rows.append(0)
+
+    def _learn(self, rows: Floats, labels: Labels, worth: float) -> None:
+        if len(rows):
+            self.rule.learn(rows, labels, worth)
+            self.updates += len(rows)
+            for label in labels.tolist():
+                self.class_rows[label] += 1
+
+    def guess(self, guesses: Branch | None) -> None:
+        """Replace what was learned with no labels, or drop it. `learning/guesses.py` makes the branch."""
+        if not self.rule.TAKES_GUESSES:
+            raise ValueError(f"the rule {self.rule_name!r} cannot learn without labels: use the rule 'flow'")
+        if guesses is not None and not self.rule.started:
+            self.rule.start()
+        if self.rule.started:
+            self.rule.guess(guesses)
+            self._stop_if_empty()
+
+    def _stop_if_empty(self) -> None:
+        """With no rows and no guesses, a learner is as it was before it started."""
+        if not self.updates and guessed_branch(self.rule.engine.model) is None:
+            self.restore(self.snapshot())
 
     def reset(self, label: object = None) -> None:
         """Forget everything, and with it the device id. Or forget one class, which goes if it is new."""
+        bundle = self.rule.bundle
         if label is None:
-            self._begin(self.rule.bundle, None)
+            self._begin(bundle, None)
             return
         index = self.classes.find(label)
         if index is None:
             nearest = suggestion(str(label), map(str, self.classes.words))
             raise ValueError(f"there is no class {label!r:.60}.{nearest}")
-        if self.rule.started:
-            self.rule.check_reset(index)
-            self.rule.rebuild(without_carried_class(self.rule.current(), self.rule.bundle, index))
-            self.rule.reset_class(index)
-            self.class_rows[index : index + 1] = [0] if index < len(self.rule.bundle.classes) else []
+        if not self.rule.started:
+            return
+        self.rule.check_reset(index)
+        self.rule.rebuild(without_frozen_class(self.rule.current(), bundle, index))
+        self.rule.reset_class(index)
+        if index < len(bundle.classes):
+            self.class_rows[index] = 0
+        else:
+            del self.class_rows[index]
+        self._stop_if_empty()
 
     def status(self) -> dict[str, Any]:
         """How much was learned and, for a classifier, how well the latest labelled rows were predicted."""
         status: dict[str, Any] = {"updates": self.updates, "device": self.device, "rule": self.rule_name}
-        if self.classes:
-            scored, factory, adapted = self.rule.engine.scores.tolist()
-            status["classes"] = {
-                str(word): rows for word, rows in zip(self.classes.words, self.class_rows, strict=True)
-            }
-            status["factory_accuracy"] = factory / scored if scored else None
-            status["adapted_accuracy"] = adapted / scored if scored else None
-            status["local_weight"] = self.rule.engine.trust
+        if not self.classes:
+            return status
+        engine = self.rule.engine
+        names = [str(word) for word in self.classes.words]
+        scored, factory_hits, adapted_hits = engine.scores.tolist()
+        status["classes"] = dict(zip(names, self.class_rows, strict=True))
+        status["factory_accuracy"] = factory_hits / scored if scored else None
+        status["adapted_accuracy"] = adapted_hits / scored if scored else None
+        status["local_weight"] = engine.trust
+        if engine.model.overruled:
+            status["overruled"] = [names[label] for label in engine.model.overruled]
+        if guesses := guessed_branch(engine.model):
+            status["guessed"] = [names[label] for label in guesses.classes]
         return status
 
     def snapshot(self) -> State:
-        """What `StateFolder.write` takes."""
+        """What `StateFolder.write` and `restore` take."""
         return State(
             device=self.device,
             updates=self.updates,
@@ -182,11 +219,16 @@ class Learner:
     def adapted(self) -> Model:
         """The model as the next bundle would hold it. A working copy takes the factory's place."""
         model = copy_local(self.rule.settled())
+        branches = tuple(
+            replace(branch, role=Role.CARRIED) if branch.role == Role.GUESSED else branch
+            for branch in model.branches
+        )
+        model = replace(model, branches=branches)
         if model.local and model.factory.weight == 0 and len(model.branches) == 2:
             model = replace(model, branches=(replace(model.local, role=Role.FACTORY),), trust=0.0)
-        return (
-            replace(model, absorbed={**model.absorbed, self.device: self.updates}) if self.updates else model
-        )
+        if self.updates:
+            model = replace(model, absorbed={**model.absorbed, self.device: self.updates})
+        return model
 
 
 def _restore(model: Model, rule: str, state: State, options: dict[str, float]) -> Learner:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from edgepc_device.model.circuit import Arrays
-from edgepc_device.model.model import Model
+from edgepc_device.model.model import Model, Role
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,3 +21,8 @@ class State:
     scores: list[float]  # see `Engine.scores`
     arrays: Arrays  # the rule's own
     notes: dict[str, Any]  # JSON that the stream and the agent keep with the updates
+
+    @property
+    def has_learned(self) -> bool:
+        """Whether it holds more than its bundle does."""
+        return self.updates > 0 or any(branch.role == Role.GUESSED for branch in self.model.branches)

@@ -30,19 +30,29 @@ def carried_branches(model: Model, bundle: Model) -> tuple[Branch, ...]:
     return tuple(branch for branch in model.branches if branch.role == Role.CARRIED)[given:]
 
 
-def without_carried_class(model: Model, bundle: Model, label: int) -> Model:
-    """A state's model whose carried branches forget a class, numbered as they must be after its reset."""
-    removed, own = label >= len(bundle.classes), carried_branches(model, bundle)
-    labels = [None if k == label else k - (removed and k > label) for k in range(len(model.classes))]
-    branches = [new for old in model.branches for new in (renumbered(old, labels) if old in own else [old])]
+def without_frozen_class(model: Model, bundle: Model, label: int) -> Model:
+    """A state's model whose carried and guessed branches forget a class.
+
+    Their other classes are numbered as they must be after its reset.
+    """
+    labels: list[int | None] = list(range(len(model.classes)))
+    if label >= len(bundle.classes):  # The class goes, and the later ones move up.
+        labels[label + 1 :] = labels[label:-1]
+    labels[label] = None
+    carried = carried_branches(model, bundle)
+    branches = []
+    for branch in model.branches:
+        is_own = branch in carried or branch.role == Role.GUESSED
+        branches += renumbered(branch, labels) if is_own else [branch]
     return replace(model, branches=tuple(branches))
 
 
 def reordered(circuit: Circuit, places: Ints) -> Circuit:
     """The circuit for rows that hold its feature f in column `places[f]`. It keeps no clusters."""
-    inputs = Inputs(*(array[np.argsort(places)] for array in vars(circuit.inputs).values()))
-    blocks = [
-        replace(block, links=places[block.links] if block.kind.is_leaf else block.links, clusters=None)
-        for block in circuit.blocks()
-    ]
+    old_columns = np.argsort(places)
+    inputs = Inputs(*(array[old_columns] for array in vars(circuit.inputs).values()))
+    blocks = []
+    for block in circuit.blocks():
+        links = places[block.links] if block.kind.is_leaf else block.links
+        blocks.append(replace(block, links=links, clusters=None))
     return Circuit.from_blocks(inputs, blocks, circuit.root_blocks)

@@ -17,9 +17,10 @@ from edgepc_device.model.vocabulary import Vocabulary
 MAX_CLASSES = 1000
 
 
-class Role(Enum):
+class Role(str, Enum):
     FACTORY = "factory"  # frozen; always the first branch
     CARRIED = "carried"  # frozen; what a device learned under an earlier bundle
+    GUESSED = "guessed"  # frozen; what the device learned with no labels. It comes just before LOCAL
     LOCAL = "local"  # learns on the device; the last branch, if there is one
 
 
@@ -91,6 +92,8 @@ class Model:
         require(roles[:1] == [Role.FACTORY], problem)
         require(Role.FACTORY not in roles[1:], problem)
         require(Role.LOCAL not in roles[:-1], problem)
+        if Role.GUESSED in roles:
+            require(roles[roles.index(Role.GUESSED) + 1 :] == [Role.LOCAL], problem)
 
     def _validate_branch(self, branch: Branch, class_count: int) -> None:
         validate(branch.circuit)

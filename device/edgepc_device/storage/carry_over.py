@@ -11,8 +11,14 @@ from edgepc_device.learning.fleet.carry import Move
 from edgepc_device.learning.learner import Learner
 from edgepc_device.learning.state import State
 from edgepc_device.model.circuit import Ints
+from edgepc_device.model.model import Model
+from edgepc_device.model.notes.windows import Signal, WindowSpec
 from edgepc_device.storage.bundle import Bundle, read_bundle
 from edgepc_device.storage.state import StateFolder
+
+# Edges and floors follow the rates and ranges of the training logs, so two trainings never quite agree.
+SAME_EDGES = 0.02  # the share by which the edge of a band may differ
+SAME_FLOOR = 10.0  # the factor by which a floor may differ. It shows only in a nearly constant signal
 
 
 def carry_over(
@@ -29,7 +35,8 @@ def carry_over(
     `sent` is the copy of the old state that was merged into the new bundle. `rule` is the new state's,
     by default the old one's. The old bundle and state are only read.
     """
-    old, new = read_bundle(old_bundle), read_bundle(new_bundle)
+    old = read_bundle(old_bundle)
+    new = read_bundle(new_bundle)
     places = _feature_places(old, new)
     if new_state.exists() and any(new_state.iterdir()):
         raise ValueError(f"{new_state} is not empty: carry the state over to a new folder")
@@ -49,20 +56,56 @@ def carry_over(
 
 def _feature_places(old: Bundle, new: Bundle) -> Ints:
     """Where the new bundle has each of the old one's features."""
-    before, after = old.model.schema.features, {f: i for i, f in enumerate(new.model.schema.features)}
-    seconds = [windows and windows.seconds for windows in (old.model.notes.windows, new.model.notes.windows)]
-    if differing := sorted(feature.name for feature in set(before) ^ set(after)):
-        problem = f"the feature {differing[0]!r}"
-    elif seconds[0] != seconds[1] and None not in seconds:
-        problem = f"their windows, of {seconds[0]} and {seconds[1]} seconds"
-    elif bool(old.model.classes) != bool(new.model.classes):
-        problem = "kind: one is a classifier and one a density"
-    else:
-        return np.array([after[feature] for feature in before], np.int32)
-    raise ValueError(
-        f"{old.path} and {new.path} differ in {problem}, so nothing can be carried over: "
-        "start the new bundle with a new state folder"
-    )
+    places = {feature: place for place, feature in enumerate(new.model.schema.features)}
+    if problem := _difference(old.model, new.model):
+        way_out = "start the new bundle with a new state folder"
+        if old.model.notes.windows and new.model.notes.windows:
+            way_out = f"train again with --windows-of {old.path}, or {way_out}"
+        raise ValueError(
+            f"{old.path} and {new.path} differ in {problem}, so nothing can be carried over: {way_out}"
+        )
+    return np.array([places[feature] for feature in old.model.schema.features], np.int32)
+
+
+def _difference(old: Model, new: Model) -> str | None:
+    """What keeps a row of one model from being a row of the other, if anything."""
+    if differing := set(old.schema.features) ^ set(new.schema.features):
+        return f"the feature {min(feature.name for feature in differing)!r}"
+    if bool(old.classes) != bool(new.classes):
+        return "kind: one is a classifier and one a density"
+    if old.notes.windows and new.notes.windows:
+        return _window_difference(old.notes.windows, new.notes.windows)
+    return None
+
+
+def _window_difference(old: WindowSpec, new: WindowSpec) -> str | None:
+    """For specifications whose features have the same names. The hop changes no feature."""
+    if old.seconds != new.seconds:
+        return f"their windows, of {old.seconds} and {new.seconds} seconds"
+    if _axes(old) != _axes(new):
+        return "which signals are the axes of a vector"
+    new_signals = {signal.name: signal for signal in _summarised(new)}
+    for signal in _summarised(old):
+        other = new_signals.get(signal.name)
+        if other is None:
+            return f"the signal {signal.name!r}"
+        if not np.allclose(signal.edges, other.edges, rtol=SAME_EDGES, atol=0):
+            return f"the bands of {signal.name!r}, with edges at {_hertz(signal)} and at {_hertz(other)}"
+        if signal.spread and not 1 / SAME_FLOOR <= signal.floor / other.floor <= SAME_FLOOR:
+            return f"the least spread of {signal.name!r}, of {signal.floor:.3g} and {other.floor:.3g}"
+    return None
+
+
+def _summarised(spec: WindowSpec) -> list[Signal]:
+    return [*spec.signals, *(vector.magnitude for vector in spec.vectors)]
+
+
+def _axes(spec: WindowSpec) -> dict[str, list[str]]:
+    return {vector.name: [spec.signals[axis].name for axis in vector.axes] for vector in spec.vectors}
+
+
+def _hertz(signal: Signal) -> str:
+    return ", ".join(f"{edge:g}" for edge in signal.edges) + " Hz"
 
 
 def _read_stopped(path: Path, bundle: Bundle) -> State | None:
@@ -81,7 +124,8 @@ def _read_stopped(path: Path, bundle: Bundle) -> State | None:
 
 
 def _read_sent(path: Path, old: Bundle, state: State, new: Bundle) -> State:
-    sent, absorbed = StateFolder(path, old).read(), new.model.absorbed.get(state.device, 0)
+    sent = StateFolder(path, old).read()
+    absorbed = new.model.absorbed.get(state.device, 0)
     if sent is None or sent.device != state.device:
         raise ValueError(f"{path} is not a state of this device: give the copy that was merged")
     if sent.updates != absorbed:

@@ -26,7 +26,7 @@ class StoredLearner(Learner):
     def _go_on(
         self, folder: StateFolder, saved: State, rule: str | None, options: dict[str, float | None]
     ) -> None:
-        if saved.updates and rule not in (None, saved.rule):
+        if saved.has_learned and rule not in (None, saved.rule):
             raise ValueError(
                 f"{folder.path} was learned by the rule {saved.rule!r}: keep that, or use a new folder"
             )

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from edgepc_device.learning.kernels.centroid import EMPTY_CLUSTER
 from edgepc_device.learning.learner import Learner
+from edgepc_device.learning.rules import rule_named
+from edgepc_device.learning.rules.base import Learned
 from edgepc_device.learning.state import State
 from edgepc_device.model.circuit import Anchor, Block, Circuit, Clusters, Floats, Kind
 from edgepc_device.model.model import Model
@@ -23,6 +26,7 @@ class Lesson:
 
     labels: range  # among the state's classes
     circuit: Circuit  # its statistics and cluster sizes are only those that were learned
+    rows: int
 
 
 def started(model: Model, rule: str) -> Learner:
@@ -32,19 +36,19 @@ def started(model: Model, rule: str) -> Learner:
     return learner
 
 
-def adds_up(rule: str) -> bool:
-    """Whether a rule keeps the structure, so that two states' statistics can be added."""
-    return rule in ("flow", "centroid")
+def learned(bundle: Model, state: State) -> Learned:
+    return rule_named(state.rule).learned(bundle, state)
 
 
 def _below(circuit: Circuit, blocks: list[Block], root: int) -> Circuit:
+    """The circuit below one block. `blocks` are the circuit's."""
     places = {index: place for place, index in enumerate(circuit.below(circuit.unit_start[root]))}
-    chosen = [
-        block
-        if (block := blocks[index]).kind.is_leaf
-        else replace(block, links=np.array([places[child] for child in circuit.link_lists[index]]))
-        for index in places
-    ]
+    chosen = []
+    for index in places:
+        block = blocks[index]
+        if not block.kind.is_leaf:
+            block = replace(block, links=np.array([places[child] for child in circuit.link_lists[index]]))
+        chosen.append(block)
     return Circuit.from_blocks(circuit.inputs, chosen, [len(chosen) - 1])
 
 
@@ -65,15 +69,17 @@ def shape(circuit: Circuit) -> tuple[bytes, ...]:
     return tuple(array.tobytes() for array in (*arrays, *vars(circuit.inputs).values()))
 
 
-def lessons(state: State, first: list[Circuit]) -> list[Lesson]:
+def lessons(learned: Learned, class_rows: Sequence[int], first: list[Circuit]) -> list[Lesson]:
     """What a state adds to `first`, the pieces that it began with. A class that it added is all its own."""
-    found, label = [], 0
-    for index, piece in enumerate(split(state.model.branches[-1].circuit)):
+    found = []
+    label = 0
+    for index, piece in enumerate(split(learned.circuit)):
         if index < len(first):
             require(shape(piece) == shape(first[index]), "its local branch is not built like the bundle's")
             add(piece, first[index], -1.0)
-        found.append(Lesson(range(label, label + len(piece.roots)), piece))
-        label += len(piece.roots)
+        end = label + len(piece.roots)
+        found.append(Lesson(range(label, end), piece, sum(class_rows[label:end])))
+        label = end
     return found
 
 
@@ -84,13 +90,14 @@ def add(total: Circuit, piece: Circuit, share: float) -> None:
 
 
 def follow_sizes(total: Circuit, first: Circuit) -> None:
-    """Under `centroid`, the weights of a unit that rows have reached are its cluster sizes, not a sum."""
-    if not np.array_equal(total.sizes, first.sizes):
-        for block, before in zip(total.blocks(), first.blocks(), strict=True):
-            if block.clusters and before.clusters and not block.kind.is_leaf:
-                sizes = block.clusters.sizes
-                reached = (sizes != before.clusters.sizes).any(axis=1)
-                block.stats.reshape(sizes.shape)[reached] = np.maximum(sizes[reached], EMPTY_CLUSTER)
+    """Where a block keeps clusters, the weights of a unit that rows have reached are its cluster sizes."""
+    if np.array_equal(total.sizes, first.sizes):
+        return
+    for block, before in zip(total.blocks(), first.blocks(), strict=True):
+        if block.clusters and before.clusters and not block.kind.is_leaf:
+            sizes = block.clusters.sizes
+            reached = (sizes != before.clusters.sizes).any(axis=1)
+            block.stats.reshape(sizes.shape)[reached] = np.maximum(sizes[reached], EMPTY_CLUSTER)
 
 
 def scaled(piece: Circuit, share: float) -> Circuit:
@@ -101,7 +108,8 @@ def mixture(pieces: list[Circuit], rows: list[float]) -> Circuit:
     """One class, from circuits of different shapes that have learned so many rows of it."""
     if len(pieces) == 1:
         return pieces[0]
-    whole, counts = reunite(pieces), np.array([rows], np.float64)
+    whole = reunite(pieces)
+    counts = np.array([rows], np.float64)
     means = [mean for piece in pieces if (mean := _mean(piece)) is not None]
     clusters = Clusters(counts, np.array(means, np.float32)) if len(means) == len(pieces) else None
     root = Block(Kind.SUM, np.array(whole.root_blocks), counts, clusters=clusters)
@@ -122,14 +130,17 @@ def add_to_class(total: Circuit, piece: Circuit, rows: float) -> bool:
         add(total, piece, 1.0)
         return True
     blocks = total.blocks()
-    for edge, child in enumerate(blocks[-1].links.tolist() if blocks[-1].kind == Kind.SUM else []):
+    root = blocks[-1]
+    if root.kind != Kind.SUM:
+        return False
+    for edge, child in enumerate(root.links.tolist()):
         if shape(_below(total, blocks, child)) == shape(piece):
             first = child + 1 - len(piece)  # `mixture` keeps each member's blocks together
             total.stats[total.stat_start[first] : total.stat_start[child + 1]] += piece.stats
             total.sizes[total.size_start[first] : total.size_start[child + 1]] += piece.sizes
-            blocks[-1].stats[0, edge] += rows
-            if blocks[-1].clusters:
-                blocks[-1].clusters.sizes[0, edge] += rows
+            root.stats[0, edge] += rows
+            if root.clusters:
+                root.clusters.sizes[0, edge] += rows
             return True
     return False
 

@@ -40,18 +40,25 @@ class Centroid(Rule):
         if not centroid.learn(self.engine.memory, self._routes, rows, labels, NO_ANSWERS):
             self.engine.refuse(rows)
 
+    @classmethod
+    def same_origin(cls, old: Circuit, new: Circuit) -> bool:
+        """A merge adds to the factory's statistics. Its centroids stay, and are part of the shape."""
+        return len(old.centroids) > 0 or super().same_origin(old, new)
+
     def first_circuit(self) -> Circuit:
         """A leaf's running mean starts at its trained mean, and counts the rows of its cluster."""
         circuit = super().first_circuit()
         for block in circuit.blocks():
             # A leaf with a prior was not trained: it holds the sums of its cluster already.
             if block.kind.is_leaf and block.clusters and not block.prior.strength:
-                rows, sizes = leaf_rows(block), block.clusters.sizes[:, 0]
+                rows = leaf_rows(block)
+                sizes = block.clusters.sizes[:, 0]
                 factors = np.divide(sizes, rows, out=np.ones(block.width), where=(rows > 0) & (sizes > 0))
                 block.stats.T[:] *= factors
         return circuit
 
     def new_class(self, donor: Circuit) -> Circuit:
         leaves = [block for block in donor.blocks() if block.kind.is_leaf]
-        factor = NEW_CLASS_ROWS / max(*(leaf_rows(leaf).sum() for leaf in leaves), NEW_CLASS_ROWS)
+        rows = max(leaf_rows(leaf).sum() for leaf in leaves)
+        factor = NEW_CLASS_ROWS / max(rows, NEW_CLASS_ROWS)
         return replace(donor, stats=donor.stats * factor, sizes=donor.sizes * factor)

@@ -1,114 +1,250 @@
-"""The default rule: a row is routed by the circuit's posterior, into a local branch beside the factory's."""
+"""The default rule: a row is routed by the circuit's posterior, into a local branch beside the factory's.
+
+The kernels learn rows and keep a track record. Now and then they stop for a review, in which this rule does
+what is too rare or too large for them: pooling, forgetting, overruling, and letting a young class grow.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
-from edgepc_device.learning.rules.base import Labels, Rule
+from edgepc_device.inference.kernels import track_record as record
+from edgepc_device.learning.guesses import guessed_branch, surviving_guesses, with_guesses
+from edgepc_device.learning.rules import youth
+from edgepc_device.learning.rules.base import Labels, Learned, Rule, local_branch
+from edgepc_device.learning.rules.bookkeeping import TrackRecord, log_odds, shifted
+from edgepc_device.learning.rules.forgetting import FORGETTING_STEPS, Forgetting, shed_of
+from edgepc_device.learning.rules.holdings import Holdings
 from edgepc_device.learning.rules.spread import next_pooling, pooled_spreads, spreads_of, with_spreads
+from edgepc_device.learning.state import State
 from edgepc_device.model.circuit import Arrays, Circuit, Floats
-from edgepc_device.model.model import Branch, Model, Role
+from edgepc_device.model.model import Branch, Model
 from edgepc_device.model.surgery import assemble, parts, scaled_down
-from edgepc_device.model.validation import require
 from edgepc_device.model.vocabulary import Vocabulary
 
 START_ROWS = 50.0  # what each class of the local branch is worth at first, so that it moves quickly
 NEW_CLASS_ROWS = 0.1  # what the shape that a new class borrows is worth
-# Below one half, so that the local branch overrules the factory only after it has been right twice.
+# Below one half, so that the local branch decides the answer only after it has been right twice.
 FIRST_TRUST = 0.27
-FORGETTING_STEPS = 8  # per half-life. Each costs a derivation of the class
+GUESSED_TRUST = 0.9  # No label has vouched for guesses, and below one half they would change no answer.
+PIECE_ROWS = 64  # The kernel first checks all the rows that it is given, so after a stop it gets only a few.
+
+_empty = np.empty  # Looking it up would show in the time of one row.
 
 
 class Flow(Rule):
     OPTIONS = frozenset({"half_life"})
+    TAKES_GUESSES = True
+
+    _forgetting: Forgetting  # once the rule has started
 
     def __init__(
         self, bundle: Model, saved: tuple[Model, Arrays] | None, half_life: float | None = None
     ) -> None:
         super().__init__(bundle, saved)
         self._half_life = half_life
-        # The statistics that the local branch was given. It has learned the difference.
-        self.given: Floats = saved[1]["given"] if saved else np.zeros(0)
-        self._unforgotten: Floats = saved[1]["unforgotten"].astype(np.float64) if saved else np.zeros(0)
-        self._learned = int(saved[1]["learned"].sum()) if saved else 0
-        self._pooling_due = next_pooling(self._learned)
+        self._follow_engine()
         if saved:
-            fits = (
-                self.given.shape == self.circuit.stats.shape
-                and self._unforgotten.shape == self.circuit.roots.shape
-            )
-            require(fits and np.isfinite(self.given).all(), "the rule's arrays do not fit the local branch")
+            self._resume(saved[1])
 
-    def learn(self, rows: Floats, labels: Labels, worth: float) -> None:
-        if self._half_life is None and (learned := self._learned + len(rows)) < self._pooling_due:
-            self.engine.learn(rows, labels, worth)
-            self._learned = learned
-            return
-        if len(rows) > 1:
-            self.bundle.schema.check(rows)
-        first = 0
-        while first < len(rows):
-            end = first + 1 if self._half_life else min(first + self._pooling_due - self._learned, len(rows))
-            self.engine.learn(rows[first:end], labels[first:end], worth)
-            self._learned += end - first
-            if self._half_life:
-                self._age(labels[first], self._half_life)
-            if self._learned == self._pooling_due:
-                self._pooling_due = next_pooling(self._learned)
-                self._pool_spread()
-            first = end
+    def _follow_engine(self) -> None:
+        self._record = TrackRecord(self.engine.record)
+        self._has_guesses = guessed_branch(self.engine.model) is not None
+        self._answer_shape = (1, len(self.engine.model.class_prior))
 
-    def _pool_spread(self) -> None:
-        if spreads := pooled_spreads(self.circuit, self.given, spreads_of(self.bundle.branches[-1].circuit)):
-            self.install(with_spreads(self.circuit, spreads))
-
-    def _age(self, label: int, half_life: float) -> None:
-        """Time runs per class, in its own rows, so a class that is not met for a while is not lost."""
-        self._unforgotten[label] += 1
-        if self._unforgotten[label] * FORGETTING_STEPS < half_life:
-            return
-        circuit, kept = self.circuit, 0.5 ** (self._unforgotten[label] / half_life)
-        blocks = circuit.below(circuit.roots[label])
-        for block in blocks:
-            span = slice(*circuit.stat_start[block : block + 2])
-            circuit.stats[span] = kept * circuit.stats[span] + (1 - kept) * self.given[span]
-        self.engine.rederive(blocks)
-        self._unforgotten[label] = 0
+    def _resume(self, arrays: Arrays) -> None:
+        self._forgetting = Forgetting.load(self.circuit, arrays)
+        self._record.load(arrays)
+        if "taught" not in arrays:  # a state of format 1, or from a microcontroller
+            rows = self._forgetting.holdings.rows() - self._forgetting.given_rows()
+            self._record.taught[:] = np.maximum(rows, 0)
+        if "objections" not in arrays:
+            self._record.overrule(self.engine.model.overruled)
+        self._record.tables[record.OVERRULED, list(self.engine.model.overruled)] = 1
+        self._schedule()
 
     def arrays(self) -> Arrays:
-        return {
-            "given": self.given,
-            "unforgotten": self._unforgotten.copy(),
-            "learned": np.array([self._learned]),
-        }
+        arrays = self._forgetting.arrays() | self._record.arrays()
+        if self._half_life is None:  # A half-life that is set later runs from then on.
+            arrays["unforgotten"][:] = 0
+        return arrays
+
+    @property
+    def given(self) -> Floats:
+        """The statistics that the local branch was given. It has learned the difference."""
+        return self._forgetting.given
+
+    def learn(self, rows: Floats, labels: Labels, worth: float) -> None:
+        if self._has_guesses:
+            self._learn_beside_guesses(rows, labels, worth)
+        elif stopped_after := self.engine.learn(rows, labels, worth):
+            self._review(labels[stopped_after - 1])
+            self._learn_rest(rows, labels, worth, first=stopped_after)
+
+    def predict_and_learn(self, row: Floats, labels: Labels) -> Floats:
+        if self._has_guesses:
+            return super().predict_and_learn(row, labels)
+        proba = _empty(self._answer_shape)
+        if self.engine.learn(row, labels, 1.0, proba):
+            self._review(labels[0])
+        return proba
+
+    def _learn_rest(self, rows: Floats, labels: Labels, worth: float, first: int) -> None:
+        while first < len(rows):
+            piece = slice(first, first + PIECE_ROWS)
+            stopped_after = self.engine.learn(rows[piece], labels[piece], worth)
+            first += stopped_after or PIECE_ROWS
+            if stopped_after:
+                self._review(labels[first - 1])
+
+    def _learn_beside_guesses(self, rows: Floats, labels: Labels, worth: float) -> None:
+        """Each label first removes the guesses that it contradicts. A class's first row contradicts none."""
+        self.bundle.schema.check(rows)
+        for index, label in enumerate(labels.tolist()):
+            one = slice(index, index + 1)
+            if self._has_guesses and (label < len(self.bundle.classes) or self._record.taught[label]):
+                model = self.current()
+                surviving = surviving_guesses(model, self.engine, rows[one], labels[one])
+                if surviving is not guessed_branch(model):
+                    self.rebuild(with_guesses(model, surviving))
+            if self.engine.learn(rows[one], labels[one], worth):
+                self._review(label)
+
+    def guess(self, guesses: Branch | None) -> None:
+        model = with_guesses(self.current(), guesses)
+        if guesses is not None and self._first_trust <= model.trust < GUESSED_TRUST:
+            self._record.head[record.LENT_TRUST] += log_odds(GUESSED_TRUST) - log_odds(model.trust)
+            self._record.head[record.RUN_LABEL] = 0
+            model = replace(model, trust=GUESSED_TRUST)
+        self.rebuild(model)
+
+    @property
+    def _first_trust(self) -> float:
+        return self.bundle.trust if self.bundle.local else FIRST_TRUST
+
+    def _review(self, label: int) -> None:
+        """Do what the track record calls for, after a row of this class."""
+        head = self._record.head
+        head[record.REVIEW] = 0
+        if self._half_life and self._record.tables[record.UNFORGOTTEN, label] >= head[record.AGEING_DUE]:
+            self._age(label, self._half_life)
+        if head[record.SURPRISE] > record.SURPRISED:
+            self._lighten()
+        circuit = self.circuit
+        if head[record.LEARNED] >= head[record.POOLING_DUE]:
+            head[record.POOLING_DUE] = next_pooling(int(head[record.LEARNED]))
+            circuit = self._with_pooled_spread()
+        has_grown = self._record.taught[label] >= self._record.tables[record.GROWTH_DUE, label]
+        if circuit is not self.circuit or has_grown or self._record.overruled != self.engine.model.overruled:
+            self.install(circuit)
+
+    def _age(self, label: int, half_life: float) -> None:
+        unforgotten = self._record.tables[record.UNFORGOTTEN]
+        self.engine.rederive(self._forgetting.age(label, unforgotten[label], half_life, self._record.taught))
+        unforgotten[label] = 0
+
+    def _lighten(self) -> None:
+        self._record.head[record.SURPRISE] = 0
+        fresh_rows = np.full(len(self.circuit.roots), START_ROWS)
+        fresh_rows[self.bundle.factory.classes] = np.minimum(self._factory_rows, START_ROWS)
+        scored, _, right = self.engine.scores
+        if changed := self._forgetting.lighten(fresh_rows, mistakes=scored - right):
+            self.engine.rederive(changed)
+            self._record.head[record.LEARNED] = 0  # Pool as often as a new device does.
+            self._schedule()
+
+    @cached_property
+    def _factory_rows(self) -> Floats:
+        return Holdings(self.bundle.factory.circuit).rows()
+
+    def _with_pooled_spread(self) -> Circuit:
+        spreads = pooled_spreads(self.circuit, self.given, spreads_of(self.bundle.branches[-1].circuit))
+        return with_spreads(self.circuit, spreads) if spreads else self.circuit
+
+    def _schedule(self) -> None:
+        """Tell the kernels when to stop for a review."""
+        head = self._record.head
+        head[record.IS_KEPT] = 1
+        head[record.POOLING_DUE] = next_pooling(int(head[record.LEARNED]))
+        head[record.AGEING_DUE] = self._half_life / FORGETTING_STEPS if self._half_life else np.inf
+        _, self._record.tables[record.GROWTH_DUE] = youth.class_prior(self.bundle, self._record.taught)
+
+    def rebuild(self, model: Model) -> None:
+        """Compile a changed model, with the class prior and the overruled classes of the track record."""
+        earlier = self._record
+        if guessed_branch(model) is None:  # The trust that was lent to guesses goes with them.
+            model = replace(model, trust=shifted(model.trust, -earlier.head[record.LENT_TRUST]))
+            earlier.head[record.LENT_TRUST] = 0
+        taught = np.zeros(len(model.class_prior))
+        taught[: len(self._record.taught)] = self._record.taught[: len(taught)]
+        prior, _ = youth.class_prior(self.bundle, taught)
+        super().rebuild(replace(model, class_prior=prior, overruled=self._record.overruled))
+        self._follow_engine()
+        self._record.continue_from(earlier)
+        self._forgetting = self._forgetting.moved_to(self.circuit)
+        self._schedule()
 
     def first_circuit(self) -> Circuit:
-        # Assembled, so that adding or resetting a class leaves the other statistics where they are.
         local = self.bundle.local
-        return assemble(
-            parts(local.circuit if local else scaled_down(self.bundle.factory.circuit, START_ROWS))
-        )
+        circuit = local.circuit if local else scaled_down(self.bundle.factory.circuit, START_ROWS)
+        # Assembled, so that adding or resetting a class leaves the other statistics where they are.
+        return assemble(parts(circuit))
 
     def with_local(self, circuit: Circuit) -> Model:
-        local = Branch(Role.LOCAL, circuit, np.arange(len(circuit.roots), dtype=np.int32))
-        return replace(self.bundle, branches=(*self.bundle.branches, local), trust=FIRST_TRUST)
+        return replace(
+            self.bundle, branches=(*self.bundle.branches, local_branch(circuit)), trust=FIRST_TRUST
+        )
 
     def start(self) -> None:
+        # It holds nothing yet, so `rebuild` takes the whole first circuit as given.
+        self._forgetting = Forgetting(self.circuit, np.zeros(0), None, np.zeros(0))
+        self._record.overrule(self.bundle.overruled)
         super().start()
-        self.given, self._unforgotten = self.circuit.stats.copy(), np.zeros(len(self.circuit.roots))
 
     def new_class(self, donor: Circuit) -> Circuit:
         return scaled_down(donor, NEW_CLASS_ROWS)
 
-    def add_class(self, classes: Vocabulary, row: Floats) -> None:
-        super().add_class(classes, row)
-        self.given = np.concatenate([self.given, self.circuit.stats[len(self.given) :]])
-        self._unforgotten = np.append(self._unforgotten, 0)
-
     def reset_class(self, label: int) -> None:
-        given = self.without_learning(replace(self.circuit, stats=self.given), label).stats
+        removed = label >= len(self.bundle.classes)
+        trust = shifted(self.engine.trust, self._record.tables[record.LOST_TRUST, label])
+        self._record.forget_class(label, removed=removed)
+        if not self._record.taught[self.bundle.factory.classes].any():
+            trust = shifted(self._first_trust, self._record.head[record.LENT_TRUST])
+        self._forgetting = self._forgetting_without(label, removed=removed)
         super().reset_class(label)
-        self.given, self._unforgotten = given, np.zeros(len(self.circuit.roots))
-        self._pool_spread()
+        self.rebuild(replace(self._with_circuit(self._with_pooled_spread(), None), trust=trust))
+
+    def _forgetting_without(self, label: int, *, removed: bool) -> Forgetting:
+        def restarted(stats: Floats) -> Circuit:
+            return self.without_learning(replace(self.circuit, stats=stats), label)
+
+        old = self._forgetting
+        given = restarted(old.given)
+        # The class that starts again is the same on both sides, so it has shed nothing.
+        shed = None if old.shed is None else restarted(old.given + old.shed).stats - given.stats
+        shared_age = np.delete(old.shared_age, label) if removed else old.shared_age
+        return Forgetting(given, given.stats, shed, shared_age)
+
+    @classmethod
+    def learned(cls, bundle: Model, state: State) -> Learned:
+        model = state.model
+        circuit = model.branches[-1].circuit
+        if (shed := shed_of(circuit, state.arrays)) is not None:
+            circuit = replace(circuit, stats=circuit.stats + shed)
+        lent = float(np.sum(state.arrays.get("lent_trust", 0.0)))
+        return Learned(circuit, shifted(model.trust, -lent), model.overruled, spreads_of(circuit))
+
+    def take_up(self, learned: Learned, classes: Vocabulary, rows: Sequence[float]) -> None:
+        known = len(self.circuit.root_blocks)
+        spreads = {scope: learned.spreads.get(scope, own) for scope, own in spreads_of(self.circuit).items()}
+        circuit = with_spreads(learned.circuit, spreads)
+        if added := parts(circuit)[known:]:  # They are given their shape, and have learned the rest.
+            self.install(assemble(parts(self.circuit) + parts(self.new_class(assemble(added)))), classes)
+        self._record.taught[:] = np.maximum(self._record.taught, rows)
+        self._record.overrule(learned.overruled)
+        self._record.head[:] = 0
+        super().take_up(replace(learned, circuit=circuit), classes, rows)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edgepc_device.learning.rules.base import Labels, Rule
+from edgepc_device.learning.rules.base import Labels, Learned, Rule
+from edgepc_device.learning.state import State
 from edgepc_device.learning.trees.budget import size_in_bytes
 from edgepc_device.learning.trees.grower import Grower
 from edgepc_device.learning.trees.tree import is_tree
@@ -21,11 +23,13 @@ CLASS_ROWS = 128  # A class's rows are learned once this many wait,
 YOUNG_SHARE = 0.25  # or this share of those that it has learned, so that a new class is usable at once.
 WHOLE_BATCH = 32  # A call with this many rows does not wait for more.
 # The default budget is twice the given circuit, and at least so many bytes, in all and for each feature.
-DEFAULT_BUDGET, DEFAULT_BUDGET_PER_FEATURE = 2**20, 2**12
+DEFAULT_BUDGET = 2**20
+DEFAULT_BUDGET_PER_FEATURE = 2**12
 
 
 class Grow(Rule):
     OPTIONS = frozenset({"budget"})
+    KEEPS_STRUCTURE = False
     PUBLISHED: ClassVar[bool] = False
 
     def __init__(
@@ -44,8 +48,11 @@ class Grow(Rule):
             DEFAULT_BUDGET_PER_FEATURE * len(bundle.schema),
             2 * size_in_bytes(self._grower.roots),
         )
-        self._rows, self._labels = np.zeros((MOST_ROWS, len(bundle.schema))), np.zeros(MOST_ROWS, np.intp)
-        self._waiting = self._batches = 0
+        # The mini-batch that is filling.
+        self._rows = np.zeros((MOST_ROWS, len(bundle.schema)))
+        self._labels = np.zeros(MOST_ROWS, np.intp)
+        self._waiting = 0
+        self._batches = 0
         if saved:
             self._resume(saved[1])
         if budget is not None:
@@ -54,17 +61,27 @@ class Grow(Rule):
                 raise ValueError(f"a budget of {self._budget} bytes is too small: this model needs {least}")
 
     def _resume(self, arrays: Arrays) -> None:
-        rows, labels, usage, counters = (arrays[name] for name in ("rows", "labels", "usage", "counters"))
+        rows = arrays["rows"]
+        labels = arrays["labels"]
+        usage = arrays["usage"]
+        counters = arrays["counters"]
         problem = "the rule's arrays do not fit the local branch"
+        require(is_tree(self.circuit), problem)
         require(labels.ndim == 1 and labels.dtype.kind == "i" and len(labels) < MOST_ROWS, problem)
-        require(rows.shape == (len(labels), len(self.bundle.schema)) and counters.shape == (2,), problem)
-        require(usage.shape == (len(self.circuit),) and is_tree(self.circuit), problem)
-        require(np.all((labels >= 0) & (labels < len(self.circuit.roots))) and np.all(counters >= 0), problem)
-        require(np.isfinite(usage) & (usage >= 0), problem)
+        require((labels >= 0) & (labels < len(self.circuit.roots)), problem)
+        require(rows.shape == (len(labels), len(self.bundle.schema)), problem)
+        require(counters.shape == (2,) and np.all(counters >= 0), problem)
+        require(usage.shape == (len(self.circuit),) and np.all(np.isfinite(usage) & (usage >= 0)), problem)
         self.bundle.schema.check(rows)
         self._grower.resume(self.circuit, usage)
         self._batches, self._budget = map(int, counters)
         self._hold(rows, labels)
+
+    @classmethod
+    def learned(cls, bundle: Model, state: State) -> Learned:
+        rule = cls(bundle, (state.model, state.arrays))
+        rule._release()
+        return Learned(rule.circuit, rule.engine.trust, budget=rule._budget)
 
     def arrays(self) -> Arrays:
         return {
@@ -83,7 +100,7 @@ class Grow(Rule):
             for index, label in enumerate(labels.tolist()):
                 self._gather(rows[index : index + 1], labels[index : index + 1], label)
             return
-        pieces = -(-len(rows) // MOST_ROWS)
+        pieces = math.ceil(len(rows) / MOST_ROWS)
         for part, own in zip(np.array_split(rows, pieces), np.array_split(labels, pieces), strict=True):
             if self._waiting + len(part) > MOST_ROWS:
                 self._release()
@@ -95,9 +112,10 @@ class Grow(Rule):
         self._score(row, labels)
         self._hold(row, labels)
         own = self._labels[: self._waiting] == label
+        enough = min(CLASS_ROWS, YOUNG_SHARE * round(self._grower.roots[label].count))
         if self._waiting == MOST_ROWS:
             self._release()
-        elif np.count_nonzero(own) >= min(CLASS_ROWS, YOUNG_SHARE * round(self._grower.roots[label].count)):
+        elif np.count_nonzero(own) >= enough:
             self._release(own)
 
     def _score(self, rows: Floats, labels: Labels) -> None:
@@ -106,12 +124,16 @@ class Grow(Rule):
 
     def _hold(self, rows: Floats, labels: Labels) -> None:
         span = slice(self._waiting, self._waiting + len(rows))
-        self._rows[span], self._labels[span], self._waiting = rows, labels, span.stop
+        self._rows[span] = rows
+        self._labels[span] = labels
+        self._waiting = span.stop
 
     def _take(self, chosen: NDArray[np.bool_]) -> tuple[Floats, Labels]:
         """Remove some of the waiting rows, and return them."""
-        rows, labels, self._waiting = self._rows[: self._waiting], self._labels[: self._waiting], 0
+        rows = self._rows[: self._waiting]
+        labels = self._labels[: self._waiting]
         taken = rows[chosen], labels[chosen]
+        self._waiting = 0
         self._hold(rows[~chosen], labels[~chosen])
         return taken
 
