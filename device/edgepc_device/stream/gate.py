@@ -22,7 +22,7 @@ class Gate:
     """The stream is parked while the gate's latest value is 0 or false. Before the first value it is not."""
 
     def __init__(self, name: str, model: Model) -> None:
-        self._name = name
+        self.name = name
         self._spellings = Vocabulary([name])
         self._feature = model.schema.names.find(name)
         signals = model.notes.windows.signals if model.notes.windows else ()
@@ -41,7 +41,7 @@ class Gate:
             if in_order and self._feature is not None and self._feature < len(values):
                 return self._read(values[self._feature]), values
             return None, values
-        key = self._name if self._name in values else next(filter(self.is_called, values), None)
+        key = self.name if self.name in values else next(filter(self.is_called, values), None)
         if key is None:
             return None, values
         rest = values if self._is_input else {name: value for name, value in values.items() if name != key}
@@ -61,7 +61,7 @@ class Gate:
             self._rows_without += 1
             if self._rows_without == PATIENCE:
                 log.warning(
-                    "no value has come for the gate %r in %d rows: check its name", self._name, PATIENCE
+                    "no value has come for the gate %r in %d rows: check its name", self.name, PATIENCE
                 )
         return self.is_open is False or start < self._opened_at <= end
 
@@ -70,4 +70,4 @@ class Gate:
             return None
         if isinstance(value, bool | np.bool_):
             return bool(value)
-        return number(value, f"the gate {self._name!r}, unless it is true or false,") != 0
+        return number(value, f"the gate {self.name!r}, unless it is true or false,") != 0

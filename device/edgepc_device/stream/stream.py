@@ -336,7 +336,7 @@ class Stream:
         return status
 
     def save(self) -> None:
-        """Write the state now. It is durable when this returns."""
+        """Write the state now. It is durable when this returns, and `OSError` says that the disk failed."""
         self.saver.save()
 
     def close(self) -> None:
