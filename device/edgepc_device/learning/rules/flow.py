@@ -204,6 +204,8 @@ class Flow(Rule):
         self._forgetting = Forgetting(self.circuit, np.zeros(0), None, np.zeros(0))
         self._record.overrule(self.bundle.overruled)
         super().start()
+        if self.bundle.local:  # Others taught it, on their ground: one early mistake shows a change.
+            self._record.head[record.SURPRISE] = record.SURPRISED
 
     def new_class(self, donor: Circuit) -> Circuit:
         return scaled_down(donor, NEW_CLASS_ROWS)
