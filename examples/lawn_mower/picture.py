@@ -6,19 +6,18 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
 from edgepc.report.drawing import GREEN, GREY, INK, ORANGE
 from edgepc_device.model.circuit import Floats, Ints
-from examples.lawn_mower.garden import LENGTH, NAMES, WIDTH
-from examples.lawn_mower.physics import LANE, SECONDS, YEAR
+from examples.lawn_mower.garden import NAMES
+from examples.lawn_mower.maps import SURFACE_COLOURS, as_lanes, draw_map
+from examples.lawn_mower.physics import SECONDS, YEAR
 from examples.lawn_mower.story import BARK_LAID, SENSOR_DIES, WEAR
 from examples.lawn_mower.trial import DEFAULT, EINSUM, LDA, Trial
 
-SURFACE_COLOURS = ("#a5d17c", "#3d7d45", "#e3d3a5", "#9aa5b1", "#cf6f9f", "#7a4a2b")
 MODEL_COLOURS = {DEFAULT: GREEN, EINSUM: "#2f6db3", LDA: ORANGE}
 RED = "#c0392b"
 
@@ -30,33 +29,17 @@ def draw(figure: Figure, trial: Trial) -> None:
     figure.suptitle("A simulated mower learns its garden", x=0.005, ha="left", size=14, weight="bold")
     last = np.arange(trial.season.seconds) >= trial.season.seconds - SECONDS
     month = YEAR[trial.season.seconds // SECONDS - 1].name
-    _map(maps[0], trial.season.garden.plan, f"The true garden in {month} (simulated)")
+    draw_map(maps[0], trial.season.garden.plan, f"The true garden in {month} (simulated)")
     for column, (name, answers) in enumerate(vars(trial.answers[DEFAULT]).items(), 1):
-        lanes = np.where(trial.scored, answers, np.nan)[last].reshape(round(WIDTH / LANE), -1)
-        lanes[1::2] = lanes[1::2, ::-1]
+        lanes = as_lanes(np.where(trial.scored, answers, np.nan)[last])
         title = f"{name.capitalize()} model: {trial.accuracy(answers, last):.0%} right"
-        _map(maps[column], lanes, title)
+        draw_map(maps[column], lanes, title)
     patches = [Patch(color=colour, label=name) for name, colour in zip(NAMES, SURFACE_COLOURS, strict=True)]
     top.legend(handles=patches, loc="outside lower center", ncols=len(NAMES), fontsize=10)
     curves, timeline = bottom.subplots(2, sharex=True, height_ratios=[2.5, 1])
     _curves(curves, trial)
     _mark_events(curves, trial)
     _timeline(timeline, trial)
-
-
-def _map(axes: Axes, cells: Ints | Floats, title: str) -> None:
-    colours = ListedColormap(SURFACE_COLOURS)
-    axes.imshow(
-        cells,
-        colours,
-        vmin=0,
-        vmax=len(NAMES),
-        origin="lower",
-        extent=(0, LENGTH, 0, WIDTH),
-        interpolation="none",
-    )
-    axes.set_title(title, size=11, loc="left")
-    axes.axis("off")
 
 
 def _recent_accuracy(trial: Trial, answers: Ints) -> Floats:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,8 +16,8 @@ WEAR = 0.3  # of the blade, as `mow` takes it
 CHIPPED = 4.0  # the same, once a stone has taken a piece out of it
 STONE_AT = 400  # seconds into the third day
 DAY = 86_400  # seconds
-# Boards with gaps between them, which ring. The factory drove over nothing like it.
-DECKING = Surface("decking", 0.0005, 0.0002, 0.005, 32, 0.05, 0.02, 0.6, 0.0, 0.0, 0.0, slab=0.14)
+# Hard, and far more uneven than anything that the factory drove over.
+COBBLES = Surface("cobbles", 0.003, 0.005, 0.08, 20, 0.12, 0.04, 0.7, 0.0, 0.0, 0.0, slab=0.1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,13 +30,13 @@ class Day:
         """The surface in the middle of each second."""
         return self.drive.surface[RATE // 2 :: RATE]
 
-    def samples(self) -> Iterator[tuple[float, dict[str, float]]]:
+    def samples(self) -> list[tuple[float, dict[str, float]]]:
         """The time and the values of each sensor's messages, in the order in which they come."""
         messages = []
         for log in self.drive.logs.values():
-            times = (self.start + log.index).tolist()
-            messages += zip(times, log.rename(columns=str).to_dict("records"), strict=True)
-        return iter(sorted(messages, key=lambda message: message[0]))  # type: ignore[arg-type]
+            for time, values in zip(log.index.tolist(), log.to_numpy().tolist(), strict=True):
+                messages.append((self.start + time, dict(zip(log.columns, values, strict=True))))
+        return sorted(messages, key=lambda message: message[0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +52,7 @@ class World:
 def make_world(seed: int) -> World:
     rng = np.random.default_rng([seed, 2])
     garden = with_bark(make_garden(rng), rng)
-    garden = replace(garden, surfaces=(*garden.surfaces[:BARK], DECKING))  # where the bark would lie
+    garden = replace(garden, surfaces=(*garden.surfaces[:BARK], COBBLES))  # where the bark would lie
     mower = make_mower(rng)
 
     def mowing(day: int, wear: float) -> Mowing:

@@ -1,0 +1,55 @@
+"""A simulated mower meets a new garden, asks ten questions, and notices a broken blade.
+
+python -m examples.lawn_mower.first_days
+"""
+
+from __future__ import annotations
+
+import argparse
+import logging
+import shutil
+from pathlib import Path
+
+from edgepc.report.drawing import FULL_WIDTH, canvas, picture
+from edgepc.report.page import write_page
+from edgepc.report.text import table_lines
+from examples.lawn_mower import factory
+from examples.lawn_mower.first_days import page
+from examples.lawn_mower.first_days.outcome import Outcome
+from examples.lawn_mower.first_days.picture import draw
+from examples.lawn_mower.first_days.story import tell
+from examples.lawn_mower.first_days.world import make_world
+from examples.lawn_mower.story import factory_drives
+
+GARDENS = 6  # that the factory drives through
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("python -m examples.lawn_mower.first_days", description=__doc__)
+    parser.add_argument("--seed", type=int, default=0, help="which gardens, mowers and weather (default: 0)")
+    parser.add_argument("--out", type=Path, default=Path("out/demo"), help="(default: %(default)s)")
+    arguments = parser.parse_args()
+    if arguments.seed < 0:
+        parser.error("--seed must be 0 or more")
+    out = arguments.out
+    logging.getLogger("edgepc_device").setLevel(logging.ERROR)  # The summary tells of every alarm.
+
+    print(f"The factory drives through {GARDENS} simulated gardens, and trains on the logs.", flush=True)
+    runs = factory.write_logs(factory_drives(arguments.seed, GARDENS), out / "factory")
+    bundle = factory.train(runs, out / "mower")
+    print("The mower spends three days in a garden that the factory never saw.", flush=True)
+    world = make_world(arguments.seed)
+    shutil.rmtree(out / "state", ignore_errors=True)  # of an earlier run
+    outcome = Outcome(world, tell(bundle, out / "state", world))
+
+    with canvas(FULL_WIDTH, 5.6) as figure:
+        draw(figure, outcome)
+        figure.savefig(out / "first-days.png", dpi=130)
+        shown = picture(figure, "Maps of the garden before and after ten answers, and three days' alarms")
+    write_page(page.report(outcome, shown, arguments.seed, GARDENS), out / "index.html")
+    print("", *table_lines(page.questions(outcome)), "", *page.events(outcome), sep="\n")
+    print(f"\nAll of the data is simulated. Open {out / 'index.html'}")
+
+
+if __name__ == "__main__":
+    main()
