@@ -4,25 +4,31 @@ from __future__ import annotations
 
 import argparse
 import logging
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from sklearn.metrics import confusion_matrix
 
 from edgepc import pipeline
+from edgepc.pipeline import Trained
+from edgepc.training.calibration import bands
 from edgepc.training.settings import Settings
-from edgepc_device import Stream
-from edgepc_device.model.circuit import Floats
-from edgepc_export import write_bundle
+from edgepc_device.model.circuit import Floats, Ints
+from edgepc_device.model.model import Model
+from edgepc_device.stream.alarm import MEMORY
+from examples.benchmarks.streams import stream_of
 from examples.tables import markdown
 
 TRAINING_ROWS = 400
 RESPONSE_ROWS = 60  # after which an operator accepts a false alarm, in one of the healthy run's cases
+
+SETTINGS = (0.5, 0.75, 1.0, 1.25, 1.5)  # of `bands.VALUE_SPREADS`
+MOST_FALSE_ALARMS = 0.125  # on the runs that choose. The leaderboard's best has 13.6%.
 
 Flags = NDArray[np.bool_]
 
@@ -46,18 +52,23 @@ def runs_with_faults(data: Path) -> list[Run]:
     return [read_run(file) for file in sorted(files)]
 
 
-@contextmanager
-def watching(run: Run, training_rows: int, *, timed: bool = True) -> Iterator[Stream]:
-    times = run.times[:training_rows] if timed else None
-    trained = pipeline.train(run.sensors[:training_rows], None, Settings(random_state=0), times=times)
-    with tempfile.TemporaryDirectory() as folder:
-        write_bundle(trained.model, Path(folder, "bundle"))
-        with Stream.load(Path(folder, "bundle"), watch=True) as stream:
-            yield stream
+def train(run: Run, rows: int, *, timed: bool = True) -> Trained:
+    times = run.times[:rows] if timed else None
+    return pipeline.train(run.sensors[:rows], None, Settings(random_state=0), times=times)
 
 
-def alarms(stream: Stream, run: Run, first: int, *, accepting: bool = False) -> Flags:
+def with_setting(trained: Trained, value_spreads: float) -> Model:
+    """The model as it would be with another value of the constant that is being chosen."""
+    notes = trained.model.notes
+    assert notes.watch is not None
+    with patch.object(bands, "VALUE_SPREADS", value_spreads):
+        watch = replace(notes.watch, bands=bands.feature_bands(trained.data, MEMORY))
+    return replace(trained.model, notes=replace(notes, watch=watch))
+
+
+def alarms(model: Model, run: Run, first: int, *, accepting: bool = False) -> Flags:
     """Whether the alarm is on at each row from the first on."""
+    stream = stream_of(model, watch=True)
     raised: list[bool] = []
     for row, time in zip(run.sensors.to_numpy()[first:], run.times[first:], strict=True):
         raised.append(bool(stream.row(row, t=time).alarm))
@@ -66,27 +77,54 @@ def alarms(stream: Stream, run: Run, first: int, *, accepting: bool = False) -> 
     return np.array(raised)
 
 
-def score(results: list[tuple[Flags, Flags]]) -> dict[str, object]:
-    raised = np.concatenate([raised for raised, _ in results])
-    faulty = np.concatenate([faulty for _, faulty in results])
-    return {
-        "F1": f"{2 * (raised & faulty).sum() / (raised.sum() + faulty.sum()):.3f}",
-        "false alarms": f"{raised[~faulty].mean():.1%}",
-        "missed": f"{1 - raised[faulty].mean():.1%}",
-    }
+def count(model: Model, run: Run) -> Ints:
+    """The confusion matrix of a run: faulty or not, by alarm or not."""
+    return confusion_matrix(
+        run.faulty[TRAINING_ROWS:], alarms(model, run, TRAINING_ROWS), labels=[False, True]
+    )
 
 
-def watch_all(runs: list[Run], *, timed: bool) -> list[tuple[Flags, Flags]]:
-    results = []
-    for run in runs:
-        with watching(run, TRAINING_ROWS, timed=timed) as stream:
-            results.append((alarms(stream, run, TRAINING_ROWS), run.faulty[TRAINING_ROWS:]))
-    return results
+class Score(NamedTuple):
+    f1: float
+    false_alarms: float
+    missed: float
+
+    @classmethod
+    def of(cls, matrices: Ints) -> Score:
+        (quiet, false), (missed, found) = matrices.sum(axis=0)
+        return cls(
+            2 * found / (2 * found + false + missed), false / (false + quiet), missed / (missed + found)
+        )
+
+    def cells(self) -> dict[str, object]:
+        return {
+            "F1": f"{self.f1:.3f}",
+            "false alarms": f"{self.false_alarms:.1%}",
+            "missed": f"{self.missed:.1%}",
+        }
+
+
+def choose(matrices: Ints) -> int:
+    """From matrices by setting and run: the setting with the best F1 among those with few false alarms."""
+    scores = [Score.of(by_run) for by_run in matrices]
+    return int(np.argmax([score.f1 - (score.false_alarms > MOST_FALSE_ALARMS) for score in scores]))
+
+
+def faults(runs: list[Run]) -> list[dict[str, object]]:
+    trained = [train(run, TRAINING_ROWS) for run in runs]
+    pairs = list(zip(trained, runs, strict=True))
+    matrices = np.array([[count(with_setting(own, value), run) for own, run in pairs] for value in SETTINGS])
+    chosen = [choose(np.delete(matrices, run, axis=1)) for run in range(len(runs))]
+    cases = {f"{value}": by_run for value, by_run in zip(SETTINGS, matrices, strict=True)}
+    cases["chosen for each run on the other runs"] = matrices[chosen, np.arange(len(runs))]
+    cases["as shipped"] = np.array([count(own.model, run) for own, run in pairs])
+    untimed = [count(train(run, TRAINING_ROWS, timed=False).model, run) for run in runs]
+    cases["trained without --time"] = np.array(untimed)
+    return [{"setting": name} | Score.of(by_run).cells() for name, by_run in cases.items()]
 
 
 def healthy(run: Run, training_rows: int, *, accepting: bool) -> dict[str, object]:
-    with watching(run, training_rows) as stream:
-        raised = alarms(stream, run, training_rows, accepting=accepting)
+    raised = alarms(train(run, training_rows).model, run, training_rows, accepting=accepting)
     return {
         "healthy rows that train": training_rows,
         "an alarm is accepted": f"after {RESPONSE_ROWS} rows" if accepting else "never",
@@ -102,16 +140,7 @@ def main() -> None:
     data = parser.parse_args().data
     logging.disable(logging.WARNING)
 
-    runs = runs_with_faults(data)
-    results = watch_all(runs, timed=True)
-    cases = {
-        "all 34": results,
-        "the 17 that chose the settings": results[::2],
-        "the other 17": results[1::2],
-        "all 34, trained without --time": watch_all(runs, timed=False),
-    }
-    print(markdown([{"runs": name} | score(part) for name, part in cases.items()]))
-
+    print(markdown(faults(runs_with_faults(data))))
     run = read_run(data / "skab" / "anomaly-free" / "anomaly-free.csv")
     lengths = (TRAINING_ROWS, len(run.times) // 2)
     print(markdown([healthy(run, rows, accepting=flag) for rows in lengths for flag in (False, True)]))

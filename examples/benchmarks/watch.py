@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import logging
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,11 +15,13 @@ from sklearn.model_selection import StratifiedGroupKFold
 from edgepc import pipeline
 from edgepc.data.logs import WindowTable
 from edgepc.training.settings import Settings
-from edgepc_device import Runtime, Stream
+from edgepc_device import Runtime
+from edgepc_device.learning.learner import Learner
 from edgepc_device.model.circuit import Floats, Ints
+from edgepc_device.model.model import Model
 from edgepc_device.model.notes.windows import Signal
-from edgepc_export import write_bundle
 from examples.benchmarks.raw_signals import borealtc_windows
+from examples.benchmarks.streams import stream_of
 from examples.tables import markdown
 
 FOLDS = 5
@@ -31,7 +32,6 @@ FIELDS = ["label", "alarm", "sure", "stuck"]
 @dataclass
 class Trial:
     table: WindowTable
-    folder: Path
     folds: list[tuple[Ints, Ints]]
 
     @property
@@ -42,10 +42,10 @@ class Trial:
     def times(self) -> Floats:
         return self.table.X.index.get_level_values(-1).to_numpy(float)
 
-    def train(self, left_out: str | None = None) -> list[Path]:
-        """A bundle for each fold."""
-        bundles = []
-        for number, (rows, _) in enumerate(self.folds):
+    def train(self, left_out: str | None = None) -> list[Model]:
+        """A model for each fold."""
+        models = []
+        for rows, _ in self.folds:
             kept = rows[self.labels[rows] != left_out]
             trained = pipeline.train(
                 self.table.X.iloc[kept],
@@ -55,39 +55,43 @@ class Trial:
                 times=self.times[kept],
                 windows=self.table.spec,
             )
-            bundles.append(self.folder / f"{left_out}-{number}")
-            write_bundle(trained.model, bundles[-1])
-        return bundles
+            models.append(trained.model)
+        return models
 
-    def watch(self, bundles: list[Path], rows: Floats, **settings: Any) -> pd.DataFrame:
+    def watch(self, models: list[Model], rows: Floats, **settings: Any) -> pd.DataFrame:
         """The answer to every window. Each run starts a new stream, which knows of no stuck signal yet."""
         answers = {}
         times = self.times
-        for bundle, (_, tested) in zip(bundles, self.folds, strict=True):
+        for model, (_, tested) in zip(models, self.folds, strict=True):
             for run in np.unique(self.table.groups[tested]):
-                with Stream.load(bundle, watch=True, **settings) as stream:
-                    for index in np.flatnonzero(self.table.groups == run):
-                        prediction = stream.row(rows[index], t=times[index])
-                        answers[index] = [getattr(prediction, field) for field in FIELDS]
+                stream = stream_of(model, watch=True, **settings)
+                for index in np.flatnonzero(self.table.groups == run):
+                    prediction = stream.row(rows[index], t=times[index])
+                    answers[index] = [getattr(prediction, field) for field in FIELDS]
         return pd.DataFrame.from_dict(answers, orient="index", columns=FIELDS).sort_index()
 
-    def plain_accuracy(self, bundles: list[Path], rows: Floats) -> float:
+    def plain_accuracy(self, models: list[Model], rows: Floats) -> float:
         correct = 0
-        for bundle, (_, tested) in zip(bundles, self.folds, strict=True):
-            correct += (Runtime.load(bundle).predict(rows[tested]) == self.labels[tested]).sum()
+        for model, (_, tested) in zip(models, self.folds, strict=True):
+            correct += (Runtime(Learner(model)).predict(rows[tested]) == self.labels[tested]).sum()
         return 100 * correct / len(rows)
 
 
 def with_stuck(table: WindowTable, signal: Signal, levels: Any) -> Floats:
-    """The windows if a signal were stuck. Its spread and its bands are then at their floor."""
-    level, *others = signal.features
-    return table.X.assign(**{level: levels}, **dict.fromkeys(others, np.log(signal.floor))).to_numpy()
+    """The windows if a signal were stuck.
+
+    Features that it shares with other signals keep their values, which flatters the accuracy without --watch.
+    """
+    at_floor = [name for name in signal.features if "_spread" in name or "_band" in name]
+    stuck = dict.fromkeys(signal.features, 0.0) | dict.fromkeys(at_floor, np.log(signal.floor))
+    return table.X.assign(**stuck | {signal.features[0]: levels}).to_numpy()
 
 
-def stuck_signal(trial: Trial, bundles: list[Path], signal: Signal) -> dict[str, object]:
+def stuck_signal(trial: Trial, models: list[Model], signal: Signal) -> dict[str, object]:
     table = trial.table
-    missing = table.X.assign(**dict.fromkeys(signal.features, np.nan)).to_numpy()
-    result: dict[str, object] = {"signal": signal.name, "missing": trial.plain_accuracy(bundles, missing)}
+    needs_it = [table.spec.signals.index(signal) in sources for sources in table.spec.sources]
+    missing = np.where(needs_it, np.nan, table.X.to_numpy())
+    result: dict[str, object] = {"signal": signal.name, "missing": trial.plain_accuracy(models, missing)}
     levels = table.X[signal.features[0]]
     values = {
         "0": 0.0,
@@ -96,13 +100,13 @@ def stuck_signal(trial: Trial, bundles: list[Path], signal: Signal) -> dict[str,
     }
     for name, value in values.items():
         rows = with_stuck(table, signal, value)
-        watched = 100 * np.mean(trial.watch(bundles, rows)["label"] == trial.labels)
-        result[f"stuck at {name}"] = f"{trial.plain_accuracy(bundles, rows):.1f} → {watched:.1f}"
+        watched = 100 * np.mean(trial.watch(models, rows)["label"] == trial.labels)
+        result[f"stuck at {name}"] = f"{trial.plain_accuracy(models, rows):.1f} → {watched:.1f}"
     return result
 
 
-def healthy(trial: Trial, bundles: list[Path], rate: float, smooth: bool) -> dict[str, object]:
-    answers = trial.watch(bundles, trial.table.X.to_numpy(), sure_errors=rate, smooth=smooth)
+def healthy(trial: Trial, models: list[Model], rate: float, smooth: bool) -> dict[str, object]:
+    answers = trial.watch(models, trial.table.X.to_numpy(), sure_errors=rate, smooth=smooth)
     wrong = answers["label"] != trial.labels
     return {
         "stated errors": f"{rate:.0%}",
@@ -137,13 +141,12 @@ def main() -> None:
     logging.disable(logging.WARNING)
     table = borealtc_windows(arguments.data)
     splitter = StratifiedGroupKFold(FOLDS, shuffle=True, random_state=arguments.seed)
-    with tempfile.TemporaryDirectory() as folder:
-        trial = Trial(table, Path(folder), list(splitter.split(table.X, table.y, table.groups)))
-        bundles = trial.train()
-        print(f"Accuracy without --watch: {trial.plain_accuracy(bundles, table.X.to_numpy()):.1f}%\n")
-        print(markdown([healthy(trial, bundles, rate, smooth) for smooth in (False, True) for rate in RATES]))
-        print(markdown([stuck_signal(trial, bundles, signal) for signal in table.spec.signals]))
-        print(markdown([unknown_ground(trial, terrain) for terrain in np.unique(trial.labels)]))
+    trial = Trial(table, list(splitter.split(table.X, table.y, table.groups)))
+    models = trial.train()
+    print(f"Accuracy without --watch: {trial.plain_accuracy(models, table.X.to_numpy()):.1f}%\n")
+    print(markdown([healthy(trial, models, rate, smooth) for smooth in (False, True) for rate in RATES]))
+    print(markdown([stuck_signal(trial, models, signal) for signal in table.spec.signals]))
+    print(markdown([unknown_ground(trial, terrain) for terrain in np.unique(trial.labels)]))
 
 
 if __name__ == "__main__":

@@ -104,7 +104,7 @@ class RowPath:
         row = entry.row
         own = engine.assess_row(row)  # This comes first, since it refuses an invalid row.
         if watch:
-            entry.row = watch.screen(row)
+            entry.row = watch.screen(row, own[-1], engine)
         screened = entry.row is not row
         if screened:
             own = engine.assess_row(entry.row)

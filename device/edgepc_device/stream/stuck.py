@@ -79,21 +79,46 @@ class StuckSignals:
         self._names = [table.names[index] for index in watched]
         self._features = [np.array(table.features[index]) for index in watched]
         self._signals = table.records[watched]
-        self._held = self._signals["held"]  # These three are views.
-        self._doubted_after = self._signals["doubted_after"]
-        self._stuck_after = self._signals["stuck_after"]
-        self._doubted_after[:] = [holds[name].doubted_after for name in self._names]
-        self._stuck_after[:] = [holds[name].stuck_after for name in self._names]
+        self._holds = [holds[name] for name in self._names]
+        self._held = self._signals["held"]  # a view
+        # The kernel reports every flat window of a signal that may be odd.
+        self._signals["reported_after"] = [
+            hold.doubted_after if hold.odd_above is None else 0 for hold in self._holds
+        ]
+        self._reported_after = self._signals["reported_after"]
+        self._stuck_after = np.array([hold.stuck_after for hold in self._holds])
+        self._odd: set[int] = set()  # the signals whose present hold has been found odd
         self._screen = kernels.screen.unchecked
 
-    def screen(self, row: Floats) -> Floats:
+    def screen(self, row: Floats, log_prob: float, engine: Engine) -> Floats:
         """Count the stream's next row. Returns the row itself, or a copy without the signals in doubt."""
         if not self._screen(self._signals, row):
             return row
-        usable = row.copy()
-        for index in (self._held > self._doubted_after).nonzero()[0].tolist():
-            usable.put(self._features[index], math.nan)
+        usable = row
+        to_test = []
+        for index in (self._held > self._reported_after).nonzero()[0].tolist():
+            held = self._held[index]
+            if held == 1:
+                self._odd.discard(index)
+            if held > self._holds[index].doubted_after or index in self._odd:
+                usable = self._without(usable, index)
+            else:
+                to_test.append(index)
+
+        tested = usable
+        if to_test and tested is not row:
+            log_prob = engine.log_prob(tested).item()
+        for index in to_test:
+            cost = engine.log_prob(self._without(tested, index)).item() - log_prob
+            if cost > self._holds[index].odd_above:
+                self._odd.add(index)
+                usable = self._without(usable, index)
         return usable
+
+    def _without(self, row: Floats, index: int) -> Floats:
+        copy = row.copy()
+        copy.put(self._features[index], math.nan)
+        return copy
 
     def start_afresh(self) -> None:
         """Forget for how long the signals have held."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from edgepc_device.learning.learner import Learner
 from edgepc_device.model.circuit import Floats
-from edgepc_device.model.notes.watch import WatchCalibration
+from edgepc_device.model.notes.watch import NEVER, WatchCalibration
 from edgepc_device.model.vocabulary import Word, spelling
 from edgepc_device.stream.alarm import Gauges
 from edgepc_device.stream.history import Entry, History
@@ -73,6 +73,13 @@ class Watch:
             self._stuck = StuckSignals(model, calibration.holds)
         self.screen = self._stuck.screen
         self._confidence = calibration.confidence(sure_errors)
+        if self._confidence == NEVER and not self._is_density:
+            log.warning(
+                "no answer will be sure: training could not show an error rate of %g on held-out rows. "
+                "Train on more runs, or raise sure_errors.",
+                sure_errors,
+            )
+            self._confidence = math.inf  # Rounding can take a probability above 1.
         self._pause = calibration.pause or math.inf
         self._gauges = Gauges(model, novelty.calibration, calibration)
         self._gauges.restore(learner.notes.get(GAUGES, {}), learner.classes.words)

@@ -55,13 +55,10 @@ class Answers:
     def log_probs(self) -> Floats:
         return logsumexp(self.log_joint, axis=1)
 
-    def without(self, features: list[int], chosen: NDArray[np.bool_]) -> Answers:
-        """The answers if some features were missing in the chosen rows."""
-        hidden = np.zeros(self.rows.shape[1], bool)
-        hidden[features] = True
-        rows = np.where(chosen[:, None] & hidden, np.nan, self.rows)
-        changed = replace(self, rows=rows, log_joint=self.log_joint.copy())
-        changed._answer(chosen)
+    def without(self, hidden: NDArray[np.bool_]) -> Answers:
+        """The answers if the values under a mask of shape (rows, features) were missing."""
+        changed = replace(self, rows=np.where(hidden, np.nan, self.rows), log_joint=self.log_joint.copy())
+        changed._answer(hidden.any(axis=1))
         return changed
 
     def _answer(self, chosen: NDArray[np.bool_]) -> None:

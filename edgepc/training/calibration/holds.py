@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
+from numpy.typing import NDArray
 
 from edgepc.training.calibration.answers import Answers
 from edgepc.training.fitting import TrainingSet
@@ -15,15 +18,16 @@ from edgepc_device.stream.stuck import SignalTable
 FEWEST_ROWS = 30  # Fewer cannot show that a signal never holds.
 HOLD_MARGIN = 3  # A signal is stuck once it has held so many times longer than it ever did in training.
 SETTING_SHARE = 0.25  # One that held for this share of all rows is a setting, and is never stuck.
-RARELY = 0.02  # A density doubts a signal at once if it held in fewer of the rows than this.
+RARELY = 0.15  # One that held in fewer of each class's rows than this is doubted as soon as it holds.
+ODD_SHARE = 0.02  # One that often holds is doubted in the flat windows that fit the other signals worst.
+FEWEST_FLAT_WINDOWS = 20
 MOST_CELLS = 1_000_000  # of the table, that are looked at in one piece
 
-# A classifier doubts a held signal as early as costs little accuracy on held-out rows. The costs are in the
-# mean accuracy over classes, so that a rare class which shows by a signal at rest keeps that signal.
-DOUBTS = (0, 1, 2, 3, 4, 6, 8, 12, 16, 32)  # the rows to wait that are tried
-COST_OF_ONE = 0.0075
-COST_OF_ALL = 0.015
-MOST_TRIED = 32  # signals. Each takes a pass over the held-out rows.
+
+class _Counts(NamedTuple):
+    held_out: Ints  # (held-out rows, signals): for how many rows each signal had held
+    longest: Ints  # (signals,)
+    shares: Floats  # (signals,): the share of rows in which it held, in the class where that is highest
 
 
 def calibrate_holds(data: TrainingSet, model: Model, answers: Answers) -> tuple[dict[str, Hold], Answers]:
@@ -34,55 +38,54 @@ def calibrate_holds(data: TrainingSet, model: Model, answers: Answers) -> tuple[
         return _holds_in_any_order(data), answers
 
     table = SignalTable.of(model, data.windows)
-    held, longest, holding_share = _count(data, table.records, answers.indices)
+    counts = _count(data, table, answers.indices)
     holds: dict[str, Hold] = {}
-    budget = COST_OF_ALL
-    tries = MOST_TRIED if data.is_labelled else 0
+    doubted = np.zeros(answers.rows.shape, bool)
     for index, (name, signal, features) in enumerate(zip(*table, strict=True)):
+        longest = int(counts.longest[index])
         is_real = data.schema.features[signal["level_at"]].family == Family.REAL
-        if not is_real or longest[index] >= SETTING_SHARE * len(data.rows):
+        if not is_real or longest >= SETTING_SHARE * len(data.rows):
             continue
+        has_spread = not np.isnan(signal["flat_below"])
         # A flat window is many equal samples, while two equal rows can be chance.
-        by_chance = int(np.isnan(signal["flat_below"]))
-        stuck_after = HOLD_MARGIN * int(longest[index]) + by_chance
-        doubted_after = stuck_after
-        if longest[index] == 0 or (holding_share[index] < RARELY and not data.is_labelled):
-            doubted_after = 0
-        elif tries:
-            tries -= 1
-            costs = _costs_of_doubt(answers, features, held[:, index])
-            cheap = [wait for wait, cost in costs.items() if cost <= min(COST_OF_ONE, budget)]
-            if cheap and cheap[0] < stuck_after:
-                doubted_after = cheap[0]
-                budget -= max(costs[doubted_after], 0.0)
-                answers = answers.without(features, held[:, index] > doubted_after)
-        holds[name] = Hold(doubted_after, stuck_after)
-    return holds, answers
+        stuck_after = HOLD_MARGIN * longest + (0 if has_spread else 1)
+        holding = counts.held_out[:, index] > 0
+        if counts.shares[index] < RARELY:
+            holds[name] = Hold(0, stuck_after)
+            doubted[np.ix_(holding, features)] = True
+        elif has_spread and model.classes and holding.sum() >= FEWEST_FLAT_WINDOWS:
+            holds[name] = Hold(stuck_after, stuck_after, _odd_cost(answers, holding, features))
+        else:
+            holds[name] = Hold(stuck_after, stuck_after)
+    return holds, answers.without(doubted)
 
 
-def _count(data: TrainingSet, signals: np.ndarray, wanted: Ints) -> tuple[Ints, Ints, Floats]:
-    """The holds at some rows, and for each signal its longest hold and the share of rows in which it held."""
+def _count(data: TrainingSet, table: SignalTable, held_out: Ints) -> _Counts:
+    signal_count = len(table.names)
+    class_sizes = np.bincount(data.labels)
+    at_held_out = np.zeros((len(held_out), signal_count), np.int64)
+    longest = np.zeros(signal_count, np.int64)
+    holding_rows = np.zeros((len(class_sizes), signal_count))
     piece_rows = max(MOST_CELLS // len(data.schema), 1)
-    at_wanted = np.zeros((len(wanted), len(signals)), np.int64)
-    longest = np.zeros(len(signals), np.int64)
-    holding_rows = np.zeros(len(signals))
     for start in range(0, len(data.rows), piece_rows):
-        piece = np.array(data.rows[start : start + piece_rows], np.float64, order="C")
-        held = np.empty((len(piece), len(signals)), np.int64)
-        count_holds(signals, piece, held)
-        inside = (start <= wanted) & (wanted < start + len(piece))
-        at_wanted[inside] = held[wanted[inside] - start]
+        piece = slice(start, start + piece_rows)
+        rows = np.array(data.rows[piece], np.float64, order="C")
+        held = np.empty((len(rows), signal_count), np.int64)
+        count_holds(table.records, rows, held)
+        inside = (piece.start <= held_out) & (held_out < piece.stop)
+        at_held_out[inside] = held[held_out[inside] - start]
         longest = np.maximum(longest, held.max(axis=0))
-        holding_rows += (held > 0).sum(axis=0)
-    return at_wanted, longest, holding_rows / len(data.rows)
+        for label in np.unique(data.labels[piece]):
+            holding_rows[label] += (held[data.labels[piece] == label] > 0).sum(axis=0)
+    return _Counts(at_held_out, longest, (holding_rows / class_sizes[:, None]).max(axis=0))
 
 
-def _costs_of_doubt(answers: Answers, features: list[int], held: Ints) -> dict[int, float]:
-    """For each of `DOUBTS`, the accuracy that is lost if the signal is hidden after so many rows."""
-    lost = answers.correct.astype(int) - answers.without(features, held > 0).correct
-    class_sizes = np.bincount(answers.labels)
-    weights = 1 / (class_sizes[answers.labels] * np.count_nonzero(class_sizes))
-    return {wait: float((lost * weights)[held > wait].sum()) for wait in DOUBTS}
+def _odd_cost(answers: Answers, holding: NDArray[np.bool_], features: list[int]) -> float:
+    """What a flat signal seldom adds to -log p(x) in held-out rows."""
+    hidden = np.zeros(answers.rows.shape, bool)
+    hidden[np.ix_(holding, features)] = True
+    costs = answers.without(hidden).log_probs - answers.log_probs
+    return float(np.quantile(costs[holding], 1 - ODD_SHARE))
 
 
 def _holds_in_any_order(data: TrainingSet) -> dict[str, Hold]:

@@ -59,10 +59,9 @@ def _with_surprise_in_time(
 ) -> WatchCalibration:
     """Set the gauge of the surprise by how the held-out rows would have moved it."""
     guesses = answers.guesses
-    names = [feature.name for feature in data.schema.features]
-    wandering = [names.index(name) for name, band in calibration.bands.items() if band.wanders]
-    if wandering:
-        answers = answers.without(wandering, np.ones(len(guesses), bool))
+    wandering = {name for name, band in calibration.bands.items() if band.wanders}
+    hidden = [feature.name in wandering for feature in data.schema.features]
+    answers = answers.without(np.broadcast_to(hidden, answers.rows.shape))
     surprises = novelty.surprise(answers.rows, answers.log_probs)
     judged = ~np.isnan(surprises)
     if judged.sum() < bands.FEWEST_ROWS:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import numpy as np
 from edgepc_device.model.notes.novelty import MEDIAN, NoveltyCalibration
 
 SURE_ERRORS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.03, 0.05, 0.1, 0.2)  # error rates with a stored confidence
+NEVER = 1.0  # the confidence for a rate that no answers kept
 
 # If nothing is known of time, the average surprise must reach what this share of single rows exceed.
 # That is safe however alike neighbouring rows are. Unknown ground is often less surprising than a fault.
@@ -36,6 +37,8 @@ class Hold:
 
     doubted_after: int  # Beyond this it is treated as missing,
     stuck_after: int  # and beyond this it is also named.
+    # A signal that is often flat is also doubted once it adds more than this to -log p(x), until it changes.
+    odd_above: float | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +54,7 @@ class WatchCalibration:
         bands = self.bands.values()
         tolerances = [self.tolerance, *(band.tolerance for band in bands)]
         ends = [end for band in bands for end in (band.lowest, band.highest)]
-        limits = [limit for hold in self.holds.values() for limit in (hold.doubted_after, hold.stuck_after)]
+        limits = [limit or 0 for hold in self.holds.values() for limit in astuple(hold)]
         numbers = [*tolerances, *ends, *limits, *self.baselines.values(), *self.confidences, self.pause or 0]
         if (
             not np.isfinite(numbers).all()

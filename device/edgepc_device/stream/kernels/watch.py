@@ -33,8 +33,7 @@ SIGNAL = np.dtype(
         ("spread_at", np.int64),
         ("flat_below", np.float64),  # the spread of a window without change; NaN if it has no spread
         ("resolution", np.float64),  # levels this close are the same
-        ("doubted_after", np.float64),
-        ("stuck_after", np.float64),
+        ("reported_after", np.int64),  # `screen` reports a longer hold than this
         ("last", np.float64),  # its latest level
         ("held", np.int64),  # for how many rows it has not changed
     ]
@@ -97,13 +96,13 @@ def count_holds(signals: Any, rows: Any, held: Any) -> None:
 
 @kernel(boolean(_SIGNALS, _ROWS), allocates=False)
 def screen(signals: Any, row: Any) -> bool:
-    """Count the held values of a stream's next row. Returns whether any signal is in doubt."""
-    doubted = False
+    """Count the held values of a stream's next row. Returns whether any signal is to be reported."""
+    reported = False
     for index in range(len(signals)):
         signal = signals[index]
-        if _count_hold(signal, row[0]) > signal.doubted_after:
-            doubted = True
-    return doubted
+        if _count_hold(signal, row[0]) > signal.reported_after:
+            reported = True
+    return reported
 
 
 @inline
