@@ -44,7 +44,8 @@ static int multivariate_is_sound(const edgepc_block *leaf, const float *record)
 
 static int record_is_sound(const edgepc_block *block, const float *record)
 {
-    const float lowest = block->prior == NULL ? 0.0f : -LARGEST_NUMBER; /* Tallies are never negative. */
+    const int is_real_leaf = block->kind == EDGEPC_GAUSSIAN || block->kind == EDGEPC_MULTIVARIATE;
+    const float lowest = is_real_leaf ? -LARGEST_NUMBER : 0.0f; /* Tallies are never negative. */
     if (!are_between(record, (int)block->record_floats, lowest, LARGEST_NUMBER)) {
         return 0;
     }
@@ -86,6 +87,23 @@ static int scores_are_sound(const edgepc_saved *saved)
            is_between(saved->factory_hits, 0.0f, saved->scored) && is_between(saved->adapted_hits, 0.0f, saved->scored);
 }
 
+static int track_record_is_sound(const edgepc_state *state)
+{
+    const edgepc_saved *const saved = &state->saved;
+    for (int label = 0; label < EDGEPC_CLASSES; label++) {
+        const edgepc_class_record *const own = &saved->classes[label];
+        const float amounts[] = {own->taught, own->lost_trust, own->objections};
+        if (!are_between(amounts, (int)(sizeof amounts / sizeof *amounts), 0.0f, LARGEST_NUMBER) ||
+            (own->overruled && !EDGEPC_BUNDLE_HAS_LOCAL && !edgepc_has_updates(state))) { /* It would have no branch. */
+            return 0;
+        }
+    }
+    const edgepc_track_record *const record = &saved->record;
+    const float amounts[] = {record->run_objections, record->doubted, record->fit_rows, record->surprise};
+    return are_between(amounts, (int)(sizeof amounts / sizeof *amounts), 0.0f, LARGEST_NUMBER) &&
+           is_between(record->run_trust, 0.0f, 1.0f) && isfinite(record->usual_fit);
+}
+
 static int gauges_are_sound(const edgepc_gauges *gauges)
 {
     for (int index = 0; index < EDGEPC_BANDS; index++) {
@@ -111,6 +129,7 @@ int edgepc_is_sound(const edgepc_state *state)
             return 0;
         }
     }
-    return saved->new_classes == EDGEPC_NEW_CLASSES && scores_are_sound(saved) && gauges_are_sound(&saved->gauges) &&
+    return saved->new_classes == EDGEPC_NEW_CLASSES && scores_are_sound(saved) && track_record_is_sound(state) &&
+           gauges_are_sound(&saved->gauges) &&
            are_between(saved->spreads, EDGEPC_SPREAD_FLOATS, -LARGEST_NUMBER, LARGEST_NUMBER);
 }

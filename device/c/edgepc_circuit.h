@@ -77,9 +77,17 @@ typedef struct {
     int32_t warp;
 } edgepc_input;
 
-/* What a real leaf believes without data. */
 typedef struct {
-    float strength; /* how many rows the spread is worth */
+    const char *name;
+    float prior;      /* 0 for a class that the chip may start */
+    float fresh_rows; /* what it is worth in the local branch of a new chip */
+    int16_t in_factory;
+    int16_t overruled;
+} edgepc_class;
+
+/* What a block believes without data. Only real leaves use more than the strength. */
+typedef struct {
+    float strength; /* how many rows the spread is worth, or the pseudo-count in each tally */
     float floor;    /* added to every variance */
     float dof;      /* of a Student-t, or 0 for a Gaussian */
     const float *spread;
@@ -96,7 +104,7 @@ typedef struct {
 
 typedef struct {
     const uint16_t *links;     /* a leaf's features, or an inner block's children in the piece */
-    const edgepc_prior *prior; /* NULL unless it is a real leaf */
+    const edgepc_prior *prior;
     int32_t first_record;      /* in the piece's records */
     int32_t record_floats;
     uint16_t first_unit; /* in the piece's units */
@@ -124,8 +132,7 @@ typedef struct {
 } edgepc_branch;
 
 extern const edgepc_feature edgepc_features[EDGEPC_FEATURES];
-extern const char *const edgepc_class_names[EDGEPC_KNOWN_CLASSES];
-extern const float edgepc_class_prior[EDGEPC_CLASSES];
+extern const edgepc_class edgepc_classes[EDGEPC_CLASSES];
 extern const float edgepc_log_factorials[];
 extern const edgepc_pool edgepc_pools[EDGEPC_ROOM(EDGEPC_POOLS)];
 extern const edgepc_branch edgepc_frozen[EDGEPC_FROZEN_BRANCHES]; /* the factory branch is the first */

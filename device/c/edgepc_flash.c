@@ -127,7 +127,7 @@ int edgepc_save(edgepc_state *state, const edgepc_flash *flash)
     if (!EDGEPC_LEARNS) {
         return EDGEPC_FROZEN;
     }
-    edgepc_finish_pooling(state);
+    edgepc_finish_review(state);
     if (!edgepc_is_sound(state)) {
         return EDGEPC_DAMAGED;
     }
@@ -159,7 +159,7 @@ int edgepc_load(edgepc_state *state, const edgepc_flash *flash)
     if (!EDGEPC_LEARNS) {
         return EDGEPC_FROZEN;
     }
-    edgepc_finish_pooling(state);
+    edgepc_finish_review(state);
     state->latest.valid = 0;
     finding found[SLOTS] = {examine(flash, 0), examine(flash, 1)};
     /* Falling back after a failed read would lose the newer state at the next save, so that is reported. */

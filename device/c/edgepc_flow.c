@@ -122,4 +122,6 @@ void edgepc_descend(edgepc_state *state, int label, float worth)
             }
         }
     }
+    state->saved.learners[learner].rows += worth / (float)edgepc_root(piece)->width;
+    state->latest.valid = 0;
 }

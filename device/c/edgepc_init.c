@@ -15,6 +15,11 @@ void edgepc_reset(edgepc_state *state)
     edgepc_mark_gap(state);
     edgepc_reset_gauges(state);
     edgepc_reset_spreads(state);
+    state->forgetting.is_active = 0;
+    for (int label = 0; label < EDGEPC_CLASSES; label++) {
+        state->saved.classes[label].overruled = edgepc_classes[label].overruled;
+        state->saved.classes[label].objections = edgepc_classes[label].overruled ? EDGEPC_OVERRULING : 0.0f;
+    }
     for (int learner = 0; learner < EDGEPC_LEARNERS; learner++) {
         if (learner < edgepc_origin->piece_count) {
             edgepc_restart_learner(state, learner);

@@ -61,11 +61,18 @@ int edgepc_has_updates(const edgepc_state *state);
 int edgepc_has_class(const edgepc_state *state, int label);
 /* In proportion to the class's prior probability; 0 for one that has not started. */
 float edgepc_prior_of(const edgepc_state *state, int label);
+int edgepc_class_count(const edgepc_state *state);
 int edgepc_learner_of(int label);
 /* Where a learner's records start among the state's. */
 int edgepc_learner_start(int learner);
 /* The piece that a learner is built like, or NULL if it is unused. */
 const edgepc_piece *edgepc_shape_of(const edgepc_state *state, int learner);
+
+/* Works on one unit of a learner, given its record and that of the unit that it is built like. */
+typedef void (*edgepc_visitor)(edgepc_state *state, int learner, const edgepc_block *block, float *record,
+                               const float *origin);
+/* Visits the units from the cursor on, until the scratch space's work passes a limit. Returns 1 at the end. */
+int edgepc_visit_units(edgepc_state *state, int32_t *cursor, uint32_t most_work, edgepc_visitor visit);
 
 /* edgepc_predict.c */
 
@@ -75,6 +82,8 @@ int edgepc_evaluate_row(edgepc_state *state, const float *x);
 void edgepc_posterior_of_all(edgepc_state *state);
 /* Mixes the factory's probabilities into those, and leaves them in the scratch space's factory_proba. */
 void edgepc_blend(edgepc_state *state);
+/* The probability of the classes that the factory has. */
+float edgepc_known_share(const float *proba);
 int edgepc_best(const float *values);
 void edgepc_normalise(float *proba);
 
@@ -83,23 +92,52 @@ void edgepc_normalise(float *proba);
 /* The spread that a multivariate record of the local branch contains just now. */
 const float *edgepc_spread_of(const edgepc_state *state, const edgepc_block *leaf, const float *record);
 void edgepc_reset_spreads(edgepc_state *state);
-void edgepc_start_pooling(edgepc_state *state);
-/* Starts a pooling if one is due, and does one update's part of it. */
-void edgepc_advance_pooling(edgepc_state *state);
-void edgepc_finish_pooling(edgepc_state *state);
+int edgepc_pooling_is_due(uint32_t learned);
+/* For when the statistics change under a pooling that has gathered some of them. */
+void edgepc_restart_gathering(edgepc_state *state);
+void edgepc_advance_pooling(edgepc_state *state, uint32_t most_work);
+
+/* edgepc_verdicts.c and edgepc_trust.c */
+
+/* Weighs a labelled row's evidence about its label, the factory and the ground. Returns what it counts for. */
+float edgepc_judge_row(edgepc_state *state, int label, int claimed, int is_right);
+/* Judges the latest row, and moves the trust and the running scores. Returns what the row counts for. */
+float edgepc_score_row(edgepc_state *state, int label);
+/* Gives back the trust that a class's rows have cost, and clears its record. */
+void edgepc_clear_record(edgepc_state *state, int label);
 
 /* edgepc_flow.c */
 
 /* Adds the row in the scratch space to the class with this label, as `worth` rows. */
 void edgepc_descend(edgepc_state *state, int label, float worth);
 
+/* edgepc_mixing.c */
+
+/* A unit to take rows from. */
+typedef struct {
+    const float *record;
+    int is_local;       /* then it holds a pooled spread, and not the bundle's */
+    float pseudo_share; /* see edgepc_learner */
+    float share;        /* of its rows */
+} edgepc_source;
+
+/* Makes a unit of a learner `kept` of its own rows, plus those of the source. */
+void edgepc_mix_unit(edgepc_state *state, int learner, const edgepc_block *block, float *record, float kept,
+                     const edgepc_source *source);
+
+/* edgepc_forgetting.c */
+
+/* Decides what the classes forget after a row of this class. */
+void edgepc_plan_forgetting(edgepc_state *state, int label);
+/* Does one update's part of the forgetting and pooling that are under way. */
+void edgepc_advance_review(edgepc_state *state);
+void edgepc_finish_review(edgepc_state *state);
+
 /* edgepc_classes.c */
 
 /* Makes a learner of the bundle's classes as it is before any update. */
 void edgepc_restart_learner(edgepc_state *state, int learner);
 void edgepc_start_class(edgepc_state *state, int label, int donor_label);
-/* Keeps a share of what a learner has learned, and all of what it was given. */
-void edgepc_forget(edgepc_state *state, int learner, float kept);
 
 /* edgepc_gauges.c and edgepc_alarm.c */
 

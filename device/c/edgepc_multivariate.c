@@ -36,10 +36,24 @@ static void measure(const edgepc_block *leaf, float *record)
     record[EDGEPC_LOG_DETERMINANT] = edgepc_log_determinant(factor, leaf->fan, mass_of(leaf, record));
 }
 
+/* Counts the instructions of multiplying a factor out, or of factoring, as measured on a Cortex-M4. */
+static void count_work(edgepc_scratch *scratch, const edgepc_block *leaf)
+{
+    const uint32_t size = leaf->fan;
+    scratch->work += size * size * (15u + size * 5u / 8u);
+}
+
+static void multiply_out(edgepc_scratch *scratch, const edgepc_block *leaf, const float *record, float *matrix)
+{
+    edgepc_expand(record + factor_start(leaf), leaf->fan, matrix, scratch->first);
+    count_work(scratch, leaf);
+}
+
 /* Makes a record whole again after its factor was multiplied out. */
 static void refactor(edgepc_scratch *scratch, const edgepc_block *leaf, float *record)
 {
     edgepc_factor(record + factor_start(leaf), leaf->fan, leaf->fan, ridge_of(leaf, record), scratch->first);
+    count_work(scratch, leaf);
     measure(leaf, record);
 }
 
@@ -170,7 +184,7 @@ void edgepc_multivariate_learn(edgepc_scratch *scratch, const edgepc_block *leaf
         return;
     }
     if (observed < size) {
-        edgepc_expand(triangle, size, triangle, scratch->first);
+        multiply_out(scratch, leaf, record, triangle);
         fill_missing(scratch, triangle, size, observed, old_ridge, flow / mass_of(leaf, record));
     }
     const float weight = move_mean(scratch, leaf, record, flow);
@@ -181,7 +195,7 @@ void edgepc_multivariate_learn(edgepc_scratch *scratch, const edgepc_block *leaf
         return;
     }
     if (observed == size) {
-        edgepc_expand(triangle, size, triangle, scratch->first);
+        multiply_out(scratch, leaf, record, triangle);
     }
     edgepc_add_outer(triangle, size, scratch->offset, weight);
     edgepc_add_to_diagonal(triangle, size, added_ridge);
@@ -199,7 +213,7 @@ static void add_prior(const edgepc_unit *unit, float weight, float *matrix)
 /* Leaves a unit's scatter in the scratch space's triangle. */
 static void take_scatter(edgepc_scratch *scratch, const edgepc_unit *unit)
 {
-    edgepc_expand(unit->record + factor_start(unit->leaf), unit->leaf->fan, scratch->triangle, scratch->first);
+    multiply_out(scratch, unit->leaf, unit->record, scratch->triangle);
     add_prior(unit, -1.0f, scratch->triangle);
 }
 
@@ -219,7 +233,9 @@ void edgepc_multivariate_mix(edgepc_scratch *scratch, float *record, const float
     for (int entry = 0; entry < edgepc_triangle_floats(leaf->fan); entry++) {
         matrix[entry] = kept * scratch->triangle[entry];
     }
-    edgepc_add_scatter(scratch, source, share, matrix);
+    if (share > 0.0f) {
+        edgepc_add_scatter(scratch, source, share, matrix);
+    }
     for (int position = 0; position < leaf->fan; position++) {
         const int place = EDGEPC_MULTIVARIATE_HEAD + position;
         scratch->offset[position] = source->record[place] - record[place];
@@ -235,7 +251,7 @@ void edgepc_change_spread(edgepc_scratch *scratch, const edgepc_block *leaf, flo
                           const float *after)
 {
     float *const triangle = record + factor_start(leaf);
-    edgepc_expand(triangle, leaf->fan, triangle, scratch->first);
+    multiply_out(scratch, leaf, record, triangle);
     for (int entry = 0; entry < edgepc_triangle_floats(leaf->fan); entry++) {
         triangle[entry] += leaf->prior->strength * (after[entry] - before[entry]);
     }

@@ -7,6 +7,8 @@
 #include "edgepc_internal.h"
 #include "edgepc_triangle.h"
 
+#define LEAST_ROWS 1e-4f /* Fewer are the rounding of a unit that has learned nothing. */
+
 enum { IDLE, GATHERING, HANDING_OUT };
 
 const float *edgepc_spread_of(const edgepc_state *state, const edgepc_block *leaf, const float *record)
@@ -20,7 +22,7 @@ const float *edgepc_spread_of(const edgepc_state *state, const edgepc_block *lea
 
 void edgepc_reset_spreads(edgepc_state *state)
 {
-    state->pooling.phase = IDLE;
+    memset(&state->pooling, 0, sizeof state->pooling);
     for (int index = 0; index < EDGEPC_POOLS; index++) {
         const edgepc_pool *const pool = &edgepc_pools[index];
         const size_t bytes = (size_t)edgepc_triangle_floats((int)pool->size) * sizeof(float);
@@ -28,27 +30,29 @@ void edgepc_reset_spreads(edgepc_state *state)
     }
 }
 
-void edgepc_start_pooling(edgepc_state *state)
+static int is_pooled(const edgepc_block *block)
 {
-    memset(&state->pooling, 0, sizeof state->pooling);
-    state->pooling.phase = GATHERING;
+    return block->prior->pool != EDGEPC_UNUSED;
 }
 
-/* Adds what a unit has learned to the new spread. Returns whether there was anything. */
-static int gather(edgepc_state *state, const edgepc_unit *now, const float *origin, float given_share)
+/* Adds what a unit has learned to the new spread. */
+static void gather(edgepc_state *state, int learner, const edgepc_block *leaf, float *record, const float *origin)
 {
-    const edgepc_prior *const prior = now->leaf->prior;
-    const edgepc_unit given = {now->leaf, origin, prior->spread};
-    const float rows = now->record[EDGEPC_UNIT_COUNT] - given_share * origin[EDGEPC_UNIT_COUNT];
-    if (rows < 0.5f * EDGEPC_ROW_WORTH * EDGEPC_LEAST_FLOW) {
-        return 0;
+    if (!is_pooled(leaf)) {
+        return;
     }
+    const float given_share = state->saved.learners[learner].given_share;
+    const float rows = record[EDGEPC_UNIT_COUNT] - given_share * origin[EDGEPC_UNIT_COUNT];
+    if (rows < LEAST_ROWS) {
+        return;
+    }
+    const edgepc_unit now = {leaf, record, edgepc_spread_of(state, leaf, record)};
+    const edgepc_unit given = {leaf, origin, leaf->prior->spread};
     const float share = EDGEPC_MOST_POOLED_ROWS / edgepc_larger(rows, EDGEPC_MOST_POOLED_ROWS);
-    float *const total = state->pooling.spreads + edgepc_pools[prior->pool].start;
-    edgepc_add_scatter(&state->scratch, now, share, total);
+    float *const total = state->pooling.spreads + edgepc_pools[leaf->prior->pool].start;
+    edgepc_add_scatter(&state->scratch, &now, share, total);
     edgepc_add_scatter(&state->scratch, &given, -share * given_share, total);
-    state->pooling.rows[prior->pool] += share * rows;
-    return 1;
+    state->pooling.rows[leaf->prior->pool] += share * rows;
 }
 
 /* Turns the gathered scatter into a spread, in which the bundle's has its say. */
@@ -66,48 +70,43 @@ static void average(edgepc_pooling *pooling)
     }
 }
 
-/* Does this phase's work on one unit, unless that is done. Returns the steps that it took. */
-static int visit_unit(edgepc_state *state, int learner, const edgepc_block *leaf, int unit)
+static void hand_out(edgepc_state *state, int learner, const edgepc_block *leaf, float *record, const float *origin)
 {
-    const int in_piece = edgepc_record_start(leaf, unit);
-    const int place = edgepc_learner_start(learner) + in_piece;
-    if (place < state->pooling.cursor) {
-        return 0;
+    (void)learner;
+    (void)origin;
+    if (is_pooled(leaf)) {
+        const int32_t start = edgepc_pools[leaf->prior->pool].start;
+        edgepc_change_spread(&state->scratch, leaf, record, state->saved.spreads + start, state->pooling.spreads + start);
     }
-    float *const record = state->saved.records + place;
-    const edgepc_unit now = {leaf, record, edgepc_spread_of(state, leaf, record)};
-    state->pooling.cursor = place + leaf->record_floats;
+}
+
+/* The intervals grow by a third, up to the longest. */
+int edgepc_pooling_is_due(uint32_t learned)
+{
+    uint32_t due = EDGEPC_FIRST_POOLING;
+    while (due < learned && due / 3 < EDGEPC_LONGEST_INTERVAL) {
+        due += due / 3;
+    }
+    return due <= learned && (learned - due) % EDGEPC_LONGEST_INTERVAL == 0;
+}
+
+void edgepc_restart_gathering(edgepc_state *state)
+{
     if (state->pooling.phase == GATHERING) {
-        const float *const origin = edgepc_origin->records + edgepc_shape_of(state, learner)->first_record + in_piece;
-        return gather(state, &now, origin, state->saved.learners[learner].given_share);
+        state->pooling.phase = IDLE;
+        state->pooling.is_due = 1;
     }
-    edgepc_change_spread(&state->scratch, leaf, record, now.spread, edgepc_spread_of(state, leaf, record));
-    return 1;
 }
 
-/* Returns the steps that are left. If there are any, the phase has reached every unit. */
-static int visit_units(edgepc_state *state, int steps)
-{
-    for (int learner = 0; learner < EDGEPC_LEARNERS; learner++) {
-        const edgepc_piece *const piece = edgepc_shape_of(state, learner);
-        for (int index = 0; piece != NULL && index < piece->block_count; index++) {
-            const edgepc_block *const block = &piece->blocks[index];
-            const int is_pooled = block->kind == EDGEPC_MULTIVARIATE && block->prior->pool != EDGEPC_UNUSED;
-            for (int unit = 0; is_pooled && unit < block->width && steps > 0; unit++) {
-                steps -= visit_unit(state, learner, block, unit);
-            }
-        }
-    }
-    return steps;
-}
-
-static void advance(edgepc_state *state, int steps)
+void edgepc_advance_pooling(edgepc_state *state, uint32_t most_work)
 {
     edgepc_pooling *const pooling = &state->pooling;
-    while (pooling->phase != IDLE) {
-        state->latest.valid = 0;
-        steps = visit_units(state, steps);
-        if (steps == 0) {
+    while (EDGEPC_POOLS > 0 && (pooling->phase != IDLE || pooling->is_due)) {
+        if (pooling->phase == IDLE) {
+            memset(pooling, 0, sizeof *pooling);
+            pooling->phase = GATHERING;
+        }
+        if (!edgepc_visit_units(state, &pooling->cursor, most_work, pooling->phase == GATHERING ? gather : hand_out)) {
             return;
         }
         if (pooling->phase == GATHERING) {
@@ -119,27 +118,4 @@ static void advance(edgepc_state *state, int steps)
             pooling->phase = IDLE;
         }
     }
-}
-
-/* The intervals grow by a third, up to the longest. */
-static int is_due(uint32_t updates)
-{
-    uint32_t due = EDGEPC_FIRST_POOLING;
-    while (due < updates && due < 3 * EDGEPC_LONGEST_INTERVAL) {
-        due += due / 3;
-    }
-    return due <= updates && (updates - due) % EDGEPC_LONGEST_INTERVAL == 0;
-}
-
-void edgepc_advance_pooling(edgepc_state *state)
-{
-    if (EDGEPC_POOLS > 0 && state->pooling.phase == IDLE && is_due(state->saved.updates_low)) {
-        edgepc_start_pooling(state);
-    }
-    advance(state, EDGEPC_POOLING_STEPS);
-}
-
-void edgepc_finish_pooling(edgepc_state *state)
-{
-    advance(state, INT32_MAX);
 }

@@ -16,9 +16,13 @@ static void mix_in_frozen(edgepc_state *state, const edgepc_branch *branch, floa
         const edgepc_piece *const piece = &branch->pieces[index];
         const float *const roots = edgepc_evaluate(&state->scratch, piece, branch->records + piece->first_record);
         for (int unit = 0; unit < edgepc_root(piece)->width; unit++) {
-            mix_in(state, piece->labels[unit], roots[unit] + jacobian, branch->weight);
-            if (branch == edgepc_frozen) {
-                state->latest.factory[piece->labels[unit]] = roots[unit] + jacobian;
+            const int label = piece->labels[unit];
+            const int is_factory = branch == edgepc_frozen;
+            if (is_factory) {
+                state->latest.factory[label] = roots[unit] + jacobian;
+            }
+            if (!is_factory || !state->saved.classes[label].overruled) {
+                mix_in(state, label, roots[unit] + jacobian, branch->weight);
             }
         }
     }
@@ -26,6 +30,7 @@ static void mix_in_frozen(edgepc_state *state, const edgepc_branch *branch, floa
 
 static void mix_in_local(edgepc_state *state, float jacobian)
 {
+    state->latest.jacobian = jacobian;
     int label = 0; /* The learners' roots are the classes in order. */
     for (int learner = 0; learner < EDGEPC_LEARNERS; learner++) {
         const edgepc_piece *const piece = edgepc_shape_of(state, learner);
@@ -35,8 +40,9 @@ static void mix_in_local(edgepc_state *state, float jacobian)
         }
         const float *const records = state->saved.records + edgepc_learner_start(learner);
         const float *const roots = edgepc_evaluate(&state->scratch, piece, records);
-        for (int unit = 0; unit < edgepc_root(piece)->width; unit++) {
-            mix_in(state, label++, roots[unit] + jacobian, edgepc_origin->weight);
+        for (int unit = 0; unit < edgepc_root(piece)->width; unit++, label++) {
+            state->latest.local[label] = roots[unit] + jacobian;
+            mix_in(state, label, roots[unit] + jacobian, edgepc_origin->weight);
         }
     }
 }
@@ -77,6 +83,7 @@ int edgepc_evaluate_row(edgepc_state *state, const float *x)
     for (int label = 0; label < EDGEPC_CLASSES; label++) {
         latest->joint[label] = -INFINITY;
         latest->factory[label] = -INFINITY;
+        latest->local[label] = -INFINITY;
         state->scratch.weights[label] = 0.0f;
     }
     mix_branches(state, x);
@@ -124,19 +131,24 @@ void edgepc_posterior_of_all(edgepc_state *state)
     posterior(state, state->latest.joint, state->scratch.proba);
 }
 
+float edgepc_known_share(const float *proba)
+{
+    float known = 0.0f;
+    for (int label = 0; label < EDGEPC_CLASSES; label++) {
+        known += edgepc_classes[label].in_factory ? proba[label] : 0.0f;
+    }
+    return known;
+}
+
 /* Classes that the factory lacks keep their share. */
 void edgepc_blend(edgepc_state *state)
 {
     float *const proba = state->scratch.proba;
-    const float *const factory = state->latest.factory;
     const float trust = state->saved.trust;
-    posterior(state, factory, state->scratch.factory_proba);
-    float known = 0.0f;
+    const float known = edgepc_known_share(proba);
+    posterior(state, state->latest.factory, state->scratch.factory_proba);
     for (int label = 0; label < EDGEPC_CLASSES; label++) {
-        known += isinf(factory[label]) ? 0.0f : proba[label];
-    }
-    for (int label = 0; label < EDGEPC_CLASSES; label++) {
-        if (!isinf(factory[label])) {
+        if (edgepc_classes[label].in_factory) {
             proba[label] = trust * proba[label] + (1.0f - trust) * known * state->scratch.factory_proba[label];
         }
     }

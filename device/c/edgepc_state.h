@@ -28,12 +28,32 @@ typedef struct {
 /* A learner is one piece of the local branch, which is usually one class. */
 typedef struct {
     int32_t shape;      /* the piece of the origin that it is built like, or EDGEPC_UNUSED */
-    float given_share;  /* it began as this share of that piece's rows */
-    float pseudo_share; /* and it holds this share of that piece's pseudo-counts */
+    float given_share;  /* it holds this share of that piece's rows, and has learned the rest */
+    float pseudo_share; /* it holds this share of that piece's pseudo-counts */
     float rows;         /* what it is worth now */
 } edgepc_learner;
 
 #define EDGEPC_UNUSED (-1)
+
+/* What labelled rows have shown: see edgepc_verdicts.c. A run is a series of rows with one label. */
+typedef struct {
+    uint32_t learned;  /* rows since the schedule of poolings began */
+    int32_t run_label; /* plus 1, so that 0 is none */
+    float run_trust;   /* the trust when the run began */
+    float run_objections;
+    float doubted;   /* rows since the run's label was first doubted */
+    float usual_fit; /* the running mean of a complete row's log-value in its own class */
+    float fit_rows;  /* how many rows that is the mean of */
+    float surprise;  /* the evidence that mistakes have become more frequent */
+} edgepc_track_record;
+
+typedef struct {
+    uint32_t rows;
+    float taught;      /* those rows, by their worth */
+    float lost_trust;  /* the log-odds of trust that they have cost, and not won back */
+    float objections;  /* rows that the factory wrongly claimed for the class, less those it claimed rightly */
+    int32_t overruled; /* whether the factory has lost its weight in the class */
+} edgepc_class_record;
 
 /* The alarm's gauges: see edgepc_gauges.c. */
 typedef struct {
@@ -66,7 +86,8 @@ typedef struct {
     float scored; /* labelled rows, decayed */
     float factory_hits;
     float adapted_hits;
-    uint32_t class_rows[EDGEPC_CLASSES];
+    edgepc_track_record record;
+    edgepc_class_record classes[EDGEPC_CLASSES];
     char names[EDGEPC_ROOM(EDGEPC_NEW_CLASSES)][EDGEPC_NAME_BYTES];
     edgepc_learner learners[EDGEPC_ROOM(EDGEPC_LEARNERS)];
     float spreads[EDGEPC_ROOM(EDGEPC_SPREAD_FLOATS)]; /* see edgepc_pooling.c */
@@ -79,21 +100,33 @@ typedef struct {
 typedef struct {
     int32_t valid;
     int32_t incomplete;
+    float jacobian; /* of the local branch */
     float row[EDGEPC_FEATURES];
     float joint[EDGEPC_CLASSES];   /* under all branches */
     float factory[EDGEPC_CLASSES]; /* under the factory branch */
+    float local[EDGEPC_CLASSES];
 } edgepc_latest;
 
 /* A pooling that is under way: see edgepc_pooling.c. */
 typedef struct {
+    int32_t is_due;
     int32_t phase;
     int32_t cursor; /* the phase has dealt with the records before this one */
     float rows[EDGEPC_ROOM(EDGEPC_POOLS)];
     float spreads[EDGEPC_ROOM(EDGEPC_SPREAD_FLOATS)];
 } edgepc_pooling;
 
+/* Forgetting that is under way: see edgepc_forgetting.c. */
+typedef struct {
+    int32_t is_active;
+    int32_t cursor;                            /* it has dealt with the records before this one */
+    float kept[EDGEPC_ROOM(EDGEPC_LEARNERS)];  /* each learner keeps this share of its rows, */
+    float added[EDGEPC_ROOM(EDGEPC_LEARNERS)]; /* and gets this share of its origin's */
+} edgepc_forgetting;
+
 /* Space that holds nothing between calls. */
 typedef struct {
+    uint32_t work;                 /* about how many instructions an update has spent on factors */
     int32_t missing;               /* how many of the values are NAN */
     float values[EDGEPC_FEATURES]; /* the row as the leaves see it */
     float row[EDGEPC_FEATURES];    /* the row as the alarm sees it */
@@ -165,6 +198,7 @@ typedef struct {
     uint32_t serial[2];
     edgepc_latest latest;
     edgepc_pooling pooling;
+    edgepc_forgetting forgetting;
     edgepc_scratch scratch;
     edgepc_smoothing smoothing;
     edgepc_watching watching;

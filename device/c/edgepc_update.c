@@ -1,10 +1,6 @@
 /* Learning one row: score it, move the trust, and add it to its class. */
 #include "edgepc_internal.h"
 
-/* A float32 sum loses rows that are much smaller than it. So a class that is worth this many rows
- * forgets half of them, and a row still moves it after a billion others. */
-#define MOST_ROWS 131072.0f
-
 /* The 64-bit FNV-1a hash. */
 #define HASH_START 0xcbf29ce484222325u
 #define HASH_PRIME 0x100000001b3u
@@ -36,28 +32,7 @@ static void count_update(edgepc_saved *saved, int label)
 {
     saved->updates_low++;
     saved->updates_high += saved->updates_low == 0;
-    saved->class_rows[label] += saved->class_rows[label] < UINT32_MAX;
-}
-
-/* Counts whether the latest row was classified correctly, and trusts whoever did better. */
-static void score(edgepc_state *state, int label)
-{
-    edgepc_saved *const saved = &state->saved;
-    const edgepc_scratch *const scratch = &state->scratch;
-    edgepc_posterior_of_all(state);
-    const float mixed = scratch->proba[label];
-    edgepc_blend(state);
-    const float kept = 1.0f - 1.0f / EDGEPC_SCORE_WINDOW;
-    saved->scored = kept * saved->scored + 1.0f;
-    saved->factory_hits = kept * saved->factory_hits + (float)(edgepc_best(scratch->factory_proba) == label);
-    saved->adapted_hits = kept * saved->adapted_hits + (float)(edgepc_best(scratch->proba) == label);
-    const float lead = mixed - scratch->factory_proba[label];
-    const int is_telling = !state->latest.incomplete || fabsf(lead) > EDGEPC_DECISIVE;
-    if (is_telling && saved->trust < 1.0f && !isinf(state->latest.factory[label])) {
-        const float raised = saved->trust * expf(EDGEPC_TRUST_STEP * EDGEPC_ROW_WORTH * lead);
-        const float trust = raised / (raised + 1.0f - saved->trust);
-        saved->trust = edgepc_smaller(edgepc_larger(trust, 1.0f - EDGEPC_TRUST_LIMIT), EDGEPC_TRUST_LIMIT);
-    }
+    saved->classes[label].rows += saved->classes[label].rows < UINT32_MAX;
 }
 
 /* The class that explains the latest row best. */
@@ -115,17 +90,13 @@ int edgepc_update(edgepc_state *state, const float *x, int label)
         edgepc_start_class(state, label, likeliest_class(state));
         edgepc_evaluate_row(state, x);
     }
-    score(state, label);
+    const float worth = edgepc_score_row(state, label);
+    state->scratch.work = 0;
     read_learnable(state, x);
-    edgepc_descend(state, label, EDGEPC_ROW_WORTH);
-    state->latest.valid = 0;
-
-    const int learner = edgepc_learner_of(label);
-    state->saved.learners[learner].rows += EDGEPC_ROW_WORTH / (float)edgepc_root(edgepc_shape_of(state, learner))->width;
-    if (state->saved.learners[learner].rows >= MOST_ROWS) {
-        edgepc_forget(state, learner, 0.5f);
-    }
-    edgepc_advance_pooling(state);
+    edgepc_descend(state, label, worth);
+    edgepc_plan_forgetting(state, label);
+    state->pooling.is_due |= edgepc_pooling_is_due(state->saved.record.learned);
+    edgepc_advance_review(state);
     return EDGEPC_OK;
 }
 

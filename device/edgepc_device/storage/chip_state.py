@@ -12,22 +12,24 @@ from numpy.typing import NDArray
 
 from edgepc_device.learning.fleet import pooling
 from edgepc_device.learning.learner import Learner
-from edgepc_device.learning.rules.flow import NEW_CLASS_ROWS
+from edgepc_device.learning.rules import youth
+from edgepc_device.learning.rules.holdings import Holdings
 from edgepc_device.learning.rules.spread import Spreads, spreads_of, with_spreads
 from edgepc_device.learning.state import State
 from edgepc_device.model.carried import carried_branches
-from edgepc_device.model.circuit import TINY, Circuit, Kind
+from edgepc_device.model.circuit import TINY, Arrays, Circuit, Floats, Kind
 from edgepc_device.model.model import Model
 from edgepc_device.model.surgery import rows_per_unit
 from edgepc_device.model.validation import require
 from edgepc_device.model.vocabulary import Vocabulary
 from edgepc_device.storage.records import take_records, to_records
-from edgepc_device.storage.slot import NAME_BYTES, UNUSED, SlotLayout, origin_of, piece_floats
+from edgepc_device.storage.slot import CLASS_ARRAYS, NAME_BYTES, TRACK_RECORD, UNUSED, SlotLayout, origin_of, piece_floats
 
 Slot = NDArray[Any]  # no dimensions, and the type `SlotLayout.dtype`
 
 RULE = "flow"  # the one that a chip runs
-_MOST_CLASS_ROWS = 2**32 - 1
+_LARGEST_COUNT = 2**32 - 1
+_LEAST_ROWS = 0.5  # Fewer are rounding.
 
 
 def rows_of(piece: Circuit) -> float:
@@ -91,14 +93,15 @@ def to_slot(state: State, layout: SlotLayout) -> Slot:
     slot["updates"] = state.updates
     slot["trust"] = state.model.trust
     slot["scores"] = state.scores
-    slot["class_rows"][: len(state.class_rows)] = np.minimum(state.class_rows, _MOST_CLASS_ROWS)
+    _put_record(slot, state)
     for place, name in enumerate(state.model.classes.words[len(layout.model.classes) :]):
         slot["names"][place] = list(str(name).encode().ljust(NAME_BYTES, b"\0"))
     local = state.model.branches[-1].circuit
     spreads = spreads_of(local)
     for scope, start in zip(layout.pools, layout.spread_starts, strict=False):
         slot["spreads"][start:][: len(spreads[scope])] = spreads[scope]
-    _put_learners(slot, pooling.split(local), layout)
+    given = replace(local, stats=state.arrays["given"])
+    _put_learners(slot, pooling.split(local), pooling.split(given), layout)
     return slot
 
 
@@ -108,15 +111,23 @@ def _device_bytes(device: str) -> bytes:
     return hashlib.sha256(device.encode()).digest()[:16]
 
 
-def _put_learners(slot: Slot, pieces: list[Circuit], layout: SlotLayout) -> None:
-    shares = given_shares(layout.model)
+def _put_record(slot: Slot, state: State) -> None:
+    count = len(state.class_rows)
+    for name in TRACK_RECORD.names or ():
+        slot["record"][name] = min(state.arrays[name].item(), _LARGEST_COUNT)
+    for name in CLASS_ARRAYS:
+        slot["classes"][name][:count] = state.arrays[name]
+    slot["classes"]["rows"][:count] = np.minimum(state.class_rows, _LARGEST_COUNT)
+    slot["classes"]["overruled"][list(state.model.overruled)] = 1
+
+
+def _put_learners(slot: Slot, pieces: list[Circuit], given: list[Circuit], layout: SlotLayout) -> None:
     slot["learners"]["shape"] = UNUSED
     for index, piece in enumerate(pieces):
-        is_given = index < len(layout.pieces)
-        shape = index if is_given else _shape_of(piece, layout.pieces)
+        shape = index if index < len(layout.pieces) else _shape_of(piece, layout.pieces)
         assert shape is not None
         origin = layout.pieces[shape]
-        given_share = shares[index] if is_given else NEW_CLASS_ROWS / max(rows_of(origin), NEW_CLASS_ROWS)
+        given_share = min(rows_of(given[index]) / (rows_of(origin) + TINY), 1.0)
         pseudo_share = _pseudo_counts(piece) / (_pseudo_counts(origin) + TINY)
         slot["learners"][index] = (shape, given_share, pseudo_share, rows_of(piece))
         slot["records"][layout.record_starts[index] :][: piece_floats(piece)] = to_records(piece)
@@ -127,48 +138,64 @@ def from_slot(slot: Slot, layout: SlotLayout) -> State:
     if not slot["updates"]:
         return Learner(layout.model, RULE).snapshot()
     require(np.isfinite(slot["scores"]), "the running scores are unusable")
-    shapes = slot["learners"]["shape"].tolist()
-    given_count = len(layout.pieces)
-    require(
-        shapes[:given_count] == list(range(given_count)), "its local branch is not built like the bundle's"
-    )
-    require([UNUSED <= shape < given_count for shape in shapes], "a new class has no shape")
-    places = [place for place in range(layout.new_classes) if shapes[given_count + place] != UNUSED]
+    places = _started_classes(slot, layout)
     known = len(layout.model.class_prior)
-    class_rows = slot["class_rows"][[*range(known), *(known + place for place in places)]].tolist()
+    records = slot["classes"][[*range(known), *(known + place for place in places)]]
+    given_count = len(layout.pieces)
+    learners = [*range(given_count), *(given_count + place for place in places)]
+    given = {index: _given(slot, layout, index) for index in learners}
+    arrays = {name: np.array([slot["record"][name]], np.float64) for name in TRACK_RECORD.names or ()}
+    arrays |= {name: records[name].astype(np.float64) for name in CLASS_ARRAYS}
+    arrays["given"] = pooling.reunite(list(given.values())).stats
 
-    learner = pooling.started(layout.model, RULE)
-    given = pooling.split(learner.rule.circuit)
-    given += [_borrowed(slot, layout, given_count + place) for place in places]
-    indices = [*range(given_count), *(given_count + place for place in places)]
-    circuit = _learned(slot, layout, dict(zip(indices, given, strict=True)))
-    learner.rule.install(pooling.reunite(given), _classes(slot, layout, places))
-    begun = learner.snapshot()
-    *frozen, local = begun.model.branches
+    begun = pooling.started(layout.model, RULE).rule.current()
+    circuit = _learned(slot, layout, given)
     model = replace(
-        begun.model, branches=(*frozen, replace(local, circuit=circuit)), trust=float(slot["trust"])
+        begun,
+        classes=_classes(slot, layout, places),
+        class_prior=youth.class_prior(layout.model, arrays["taught"])[0],
+        branches=(*begun.branches[:-1], replace(begun.branches[-1], circuit=circuit, classes=np.arange(len(records)))),
+        trust=float(slot["trust"]),
+        overruled=tuple(np.flatnonzero(records["overruled"]).tolist()),
     )
     model.validate()
-    arrays = {
-        "given": local.circuit.stats,
-        "unforgotten": np.zeros(len(class_rows)),
-        "learned": np.array([int(slot["updates"])]),
-    }
-    return replace(
-        begun,
-        device=slot["device"].tobytes().hex(),
-        updates=int(slot["updates"]),
-        model=model,
-        class_rows=class_rows,
-        scores=slot["scores"].tolist(),
-        arrays=arrays,
-    )
+    arrays["shed"] = _shed(circuit, arrays, first=begun.branches[-1].circuit)
+    device = slot["device"].tobytes().hex()
+    return State(device, int(slot["updates"]), RULE, model, records["rows"].tolist(), slot["scores"].tolist(), arrays, {})
 
 
-def _borrowed(slot: Slot, layout: SlotLayout, index: int) -> Circuit:
-    """What a new class was given."""
+def _started_classes(slot: Slot, layout: SlotLayout) -> list[int]:
+    """Which of the places for new classes are in use."""
+    given_count = len(layout.pieces)
+    shapes = slot["learners"]["shape"].tolist()
+    require(shapes[:given_count] == list(range(given_count)), "its local branch is not built like the bundle's")
+    require([UNUSED <= shape < given_count for shape in shapes], "a new class has no shape")
+    return [place for place in range(layout.new_classes) if shapes[given_count + place] != UNUSED]
+
+
+def _shed(circuit: Circuit, arrays: Arrays, first: Circuit) -> Floats:
+    """What forgetting has taken from the statistics, which a merge still counts.
+
+    A chip has no room to keep that. So the rows that a class remembers stand for all that it was taught.
+    """
+    given = arrays["given"]
+    holdings = Holdings(circuit)
+    remembered = holdings.rows() - Holdings(replace(circuit, stats=given)).rows()
+    shed = np.zeros(len(given))
+    for family in holdings.families:
+        places = family.whole.places
+        rows = remembered[family.labels].sum()
+        forgotten = arrays["taught"][family.labels].sum() - rows
+        if min(rows, forgotten) > _LEAST_ROWS:
+            shed[places] = forgotten / rows * (circuit.stats[places] - given[places])
+    shed[: len(first.stats)] += first.stats - given[: len(first.stats)]
+    return shed
+
+
+def _given(slot: Slot, layout: SlotLayout, index: int) -> Circuit:
+    """What a learner holds of its origin."""
     own = slot["learners"][index]
-    require(0 <= own["given_share"] <= 1 and 0 <= own["pseudo_share"] < np.inf, "a new class is unusable")
+    require(0 <= own["given_share"] <= 1 and 0 <= own["pseudo_share"] < np.inf, "a class is unusable")
     origin = layout.pieces[own["shape"]]
     blocks = []
     for block in origin.blocks():

@@ -33,6 +33,13 @@ HEADER = np.dtype(
         ("header_checksum", "<u4"),
     ]
 )
+# A field of these two has the name of the array that a state of the rule `flow` keeps it in.
+TRACK_RECORD = np.dtype(
+    [("learned", "<u4"), ("run_label", "<i4")]
+    + [(name, "<f4") for name in ("run_trust", "run_objections", "doubted", "usual_fit", "fit_rows", "surprise")]
+)
+CLASS_ARRAYS = ("taught", "lost_trust", "objections")
+CLASS_RECORD = np.dtype([("rows", "<u4"), *((name, "<f4") for name in CLASS_ARRAYS), ("overruled", "<i4")])
 _LEARNER = np.dtype([("shape", "<i4"), ("given_share", "<f4"), ("pseudo_share", "<f4"), ("rows", "<f4")])
 # Of `edgepc_gauges` and `edgepc_feature_gauge`. The alarm's gauges stay on the chip.
 _GAUGE_WORDS = 3
@@ -99,7 +106,8 @@ class SlotLayout:
             ("updates", "<u8"),
             ("trust", "<f4"),
             ("scores", "<f4", (3,)),
-            ("class_rows", "<u4", (self.classes,)),
+            ("record", TRACK_RECORD),
+            ("classes", CLASS_RECORD, (self.classes,)),
             ("names", "u1", (max(self.new_classes, 1), NAME_BYTES)),
             ("learners", _LEARNER, (max(self.learners, 1),)),
             ("spreads", "<f4", (max(self.spread_starts[-1], 1),)),

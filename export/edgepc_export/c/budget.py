@@ -43,9 +43,10 @@ def state_bytes(plan: Plan) -> int:
     classes = plan.slot.classes
     words = {
         "serial": 2,
-        "latest": 2 + features + 2 * classes,
-        "pooling": 2 + max(len(plan.slot.pools), 1) + max(plan.slot.spread_starts[-1], 1),
-        "scratch": 1 + 2 * features + 2 * plan.most_units + 3 * classes,
+        "latest": 3 + features + 3 * classes,
+        "forgetting": 2 + 2 * max(plan.slot.learners, 1),
+        "pooling": 3 + max(len(plan.slot.pools), 1) + max(plan.slot.spread_starts[-1], 1),
+        "scratch": 2 + 2 * features + 2 * plan.most_units + 3 * classes,
         "scratch vectors": 4 * plan.longest_vector + max(triangle_floats(plan.largest_leaf), 1),
         "smoothing": 1 + classes,
         "watching": 2 + 2 * max(plan.slot.bands, 1) + 2 * max(len(plan.alarm.holds), 1),

@@ -6,6 +6,8 @@ import math
 
 import numpy as np
 
+from edgepc_device.learning.rules.flow import START_ROWS
+from edgepc_device.learning.rules.holdings import Holdings
 from edgepc_device.model.circuit import TINY, Block, Circuit, Family, Inputs, Kind
 from edgepc_device.model.codes import Code
 from edgepc_device.model.model import Branch
@@ -52,11 +54,22 @@ class CircuitWriter:
         source.public("float", "log_factorials", [single(math.lgamma(n + 1)) for n in range(most_trials + 1)])
 
     def _write_classes(self) -> None:
-        names = self._model.classes.words or ("",)
-        self._source.public("char *const", "class_names", map(self._source.text, names))
-        given = self._model.class_prior
-        prior = [*given, *[given.mean()] * self._plan.slot.new_classes]
-        self._source.public("float", "class_prior", map(single, prior))
+        model = self._model
+        fresh_rows = self._fresh_rows()
+        entries = []
+        for label in range(self._plan.slot.classes):
+            name = model.classes.words[label] if label < len(model.classes) else ""
+            prior = model.class_prior[label] if label < len(model.class_prior) else 0.0
+            rows = fresh_rows.get(label, START_ROWS)
+            flags = [int(label in fresh_rows), int(label in model.overruled)]
+            entries.append(braces(self._source.text(name), single(prior), single(rows), *flags))
+        self._source.public("class", "classes", entries)
+
+    def _fresh_rows(self) -> dict[int, float]:
+        """For each class of the factory: what it is worth in the local branch of a new chip."""
+        factory = self._model.factory
+        rows = np.minimum(Holdings(factory.circuit).rows(), START_ROWS)
+        return dict(zip(factory.classes.tolist(), rows.tolist(), strict=True))
 
     def _write_pools(self) -> None:
         slot = self._plan.slot
@@ -104,16 +117,16 @@ class CircuitWriter:
             piece.blocks(), record_floats(piece), piece.unit_start, strict=False
         ):
             links = self._source.indices("links", block.links)
-            prior = self._prior(block, is_origin) if block.kind.is_real_leaf else NULL
+            prior = self._prior(block, is_origin)
             shape = (int(block.kind), block.width, len(block.links))
             entries.append(braces(links, prior, first_record, floats, first_unit, *shape))
             first_record += floats * block.width
         return self._source.private("block", "blocks", entries)
 
-    def _prior(self, leaf: Block, is_origin: bool) -> str:
-        prior = leaf.prior
-        scope = tuple(leaf.links.tolist())
-        is_joint = leaf.kind == Kind.MULTIVARIATE
+    def _prior(self, block: Block, is_origin: bool) -> str:
+        prior = block.prior
+        scope = tuple(block.links.tolist())
+        is_joint = block.kind == Kind.MULTIVARIATE
         pool = self._pool_places.get(scope, UNUSED) if is_origin and is_joint else UNUSED
         normalisers = [_normaliser(seen, prior.dof) for seen in range(len(scope) + 1)] if is_joint else []
         entry = braces(

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from edgepc_device.inference.kernels import flow, trust
+from edgepc_device.inference.kernels import flow, track_record, trust, verdicts
 from edgepc_device.learning.rules import flow as rule
-from edgepc_device.learning.rules import spread
+from edgepc_device.learning.rules import forgetting, spread, youth
 from edgepc_device.model.circuit import LARGEST_STANDARD, TINY, Kind
 from edgepc_device.storage.slot import MAGIC, NAME_BYTES, SLOT_VERSION, fingerprint
 from edgepc_export.c.budget import state_bytes, triangle_floats
@@ -15,10 +15,11 @@ from edgepc_export.c.plan import Plan
 from edgepc_export.c.signals import NO_SIGNALS
 from edgepc_export.c.source import NOTICE
 
-# One update's part of a pooling: so many multiply-adds, which are about 80,000 instructions,
-POOLING_WORK = 20_000
-# or more, if a pooling would otherwise take more updates than this.
-MOST_POOLING_UPDATES = 16
+# An update goes on with pooling and forgetting until it has spent about this many instructions on factors.
+MOST_WORK = 60_000
+# With larger leaves than this, a single unit takes more. An update then does all of that work at once.
+LARGEST_STEADY_LEAF = 32
+ANY_WORK = 2**32 - 1
 
 Macros = Mapping[str, float]
 
@@ -59,6 +60,7 @@ def constants(plan: Plan, has_state: bool) -> Macros:
     return {
         **_model_constants(plan, has_state),
         **_learning_constants(),
+        **_youth_constants(plan),
         **_pooling_constants(plan),
         **plan.alarm.constants,
         **(plan.frames.constants if plan.frames else {}),
@@ -91,13 +93,28 @@ def _model_constants(plan: Plan, has_state: bool) -> Macros:
 
 def _learning_constants() -> Macros:
     """Each has its reason beside it in the Python runtime."""
+    names = {
+        flow: "LEAST_FLOW",
+        rule: "NEW_CLASS_ROWS",
+        trust: "SCORE_WINDOW TRUST_STEP LOG_ODDS_LIMIT DECISIVE NEGLIGIBLE",
+        verdicts: (
+            "RUN_VERDICTS UNLIKELY DOUBT_ROWS DOUBTED_WORTH LEAST_FIT_ROWS FIT_WINDOW NEWLY_WRONG OVERRULING"
+        ),
+        track_record: "SURPRISED",
+        forgetting: "ROWS_PER_MISTAKE HEAVY LEAST_GIVEN",
+    }
+    return {name: float(getattr(module, name)) for module, own in names.items() for name in own.split()}
+
+
+def _youth_constants(plan: Plan) -> Macros:
+    first_end, second_end, _ = youth.STAGE_ENDS
+    first_share, second_share, _ = youth.STAGE_SHARES
     return {
-        "LEAST_FLOW": flow.LEAST_FLOW,
-        "NEW_CLASS_ROWS": rule.NEW_CLASS_ROWS,
-        "SCORE_WINDOW": float(trust.SCORE_WINDOW),
-        "TRUST_STEP": trust.TRUST_STEP,
-        "TRUST_LIMIT": trust.TRUST_LIMIT,
-        "DECISIVE": trust.DECISIVE,
+        "GROWN_PRIOR": plan.model.class_prior[plan.model.factory.classes].mean(),
+        "FIRST_STAGE_END": first_end,
+        "SECOND_STAGE_END": second_end,
+        "FIRST_STAGE_SHARE": first_share,
+        "SECOND_STAGE_SHARE": second_share,
     }
 
 
@@ -108,12 +125,5 @@ def _pooling_constants(plan: Plan) -> Macros:
         "MOST_POOLED_ROWS": spread.MOST_ROWS,
         "FIRST_POOLING": spread.FIRST_POOLING,
         "LONGEST_INTERVAL": spread.LONGEST_INTERVAL,
-        "POOLING_STEPS": _pooling_steps(plan),
+        "MOST_WORK": MOST_WORK if plan.largest_leaf <= LARGEST_STEADY_LEAF else ANY_WORK,
     }
-
-
-def _pooling_steps(plan: Plan) -> int:
-    """A pooling takes two steps for each unit, and a step multiplies two triangles."""
-    units = sum(int(piece.width[piece.kind == Kind.MULTIVARIATE].sum()) for piece in plan.slot.pieces)
-    step_work = 1 + plan.largest_leaf**3 // 3
-    return max(POOLING_WORK // step_work, 1 + 2 * units // MOST_POOLING_UPDATES)

@@ -20,6 +20,7 @@ _ENTRY_BYTES = {
     "uint16_t": 2,
     "uint32_t": 4,
     "char *const": 4,
+    "class": 16,
     "code": 8,
     "feature": 20,
     "input": 24,
