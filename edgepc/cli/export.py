@@ -70,7 +70,8 @@ def _write_c(arguments: Namespace) -> None:
 
     learner = open_model(arguments.bundle, arguments.state)
     model = learner.rule.bundle
-    state = learner.snapshot() if learner.updates else None
+    saved = learner.snapshot()
+    state = saved if saved.has_learned else None
     if state and (arguments.frozen or not fits_a_chip(state, model)):
         model = learner.adapted()
         state = None

@@ -1,5 +1,7 @@
 """The C runtime answers as the float64 reference does, and learns as `Runtime` does."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -7,9 +9,10 @@ from edgepc import CircuitClassifier
 from edgepc_device import Runtime
 from edgepc_device.inference.engine import Engine
 from edgepc_device.learning.learner import Learner
-from edgepc_device.model.circuit import Kind
+from edgepc_device.model.circuit import Family, Kind
 from edgepc_device.storage.bundle import read_bundle
 from edgepc_device.storage.dump import read_dump
+from edgepc_device.storage.state import StateFolder
 from edgepc_export import write_bundle
 from support import ROOT
 from support.chip import Chip, Code, needs
@@ -162,3 +165,64 @@ def test_absurd_rows_give_probabilities_and_do_no_harm(bundle, chip):
     np.testing.assert_allclose(chip.proba(absurd).sum(axis=1), 1, atol=1e-5)
     teach(chip, runtime, absurd, labels[:4])
     assert_alike(chip, runtime, rows)
+
+
+def stretches(seed, shift, swap=False, count=12):
+    """Runs of 15 rows of one ground. With `swap`, two grounds have changed their names."""
+    rows, labels = rows_and_labels(15 * count, shift, seed)
+    order = np.argsort(labels, kind="stable").reshape(3, -1, 15).transpose(1, 0, 2).ravel()
+    return rows[order], np.array([1, 0, 2] if swap else [0, 1, 2])[labels[order]]
+
+
+def test_a_wrong_press_a_change_of_ground_and_an_overruled_factory(bundle, chip, tmp_path):
+    runtime = Runtime.load(bundle, tmp_path / "state")
+    held_out, _ = rows_and_labels(40, shift=0.5, seed=2)
+
+    def compared():
+        assert_alike(chip, runtime, held_out)
+        runtime.save()
+        return StateFolder(tmp_path / "state", read_bundle(bundle)).read()
+
+    teach(chip, runtime, *stretches(3, shift=0, count=30))
+    rows, labels = stretches(4, shift=0, count=3)
+    teach(chip, runtime, rows[:15], labels[:15] + 1)
+    assert compared().arrays["doubted"] == 15
+    teach(chip, runtime, *stretches(5, shift=0, swap=True, count=60))
+    state = compared()
+    assert state.model.overruled and "shed" in state.arrays
+
+    dumped = read_dump(chip.dump(tmp_path / "dump"), read_bundle(bundle))
+    assert dumped.model.overruled == state.model.overruled
+    for name in ("given", "taught", "objections", "usual_fit"):
+        np.testing.assert_allclose(dumped.arrays[name], state.arrays[name], atol=0.01, rtol=1e-3)
+    assert chip.code("reset_class", 1) == Code.OK
+    runtime.reset(GROUNDS[1])
+    compared()
+
+
+def test_a_class_that_has_learned_a_billion_rows_still_moves(tmp_path):
+    """A density has no mistakes to be lightened by, so this is down to the limit on a class's rows."""
+    model = random_model(0, [Family.REAL] * 2, classes=0, depth=0)
+    learner = Learner(model)
+    learner.learn(random_rows(0, model, 100))
+    state = learner.snapshot()
+    state.model.local.circuit.stats[:] *= 1e7
+    chip = Chip.of(model, tmp_path / "c", state=replace(state, updates=2**32 - 5))
+    far = [40.0, 40.0]
+    (before,) = chip.log_prob([far])
+    assert chip.code("repeat", 100_000, 0) == Code.OK
+    assert chip.log_prob([far]) > before + 3 and chip.ask("status")[0] == 2**32 + 99_995
+
+
+def test_large_leaves_pool_a_few_updates_late_and_end_up_alike(tmp_path):
+    rng = np.random.default_rng(0)
+    centres = rng.normal(0, 0.6, (3, 24))
+    labels = np.arange(700) % 3
+    rows = (centres[labels] + rng.normal(size=(700, 24))).astype(np.float32).astype(float)
+    CircuitClassifier(random_state=0, units=1).fit(rows[:200], labels[:200]).export(tmp_path / "bundle")
+    runtime = Runtime.load(tmp_path / "bundle")
+    chip = Chip.of(read_bundle(tmp_path / "bundle").model, tmp_path / "c")
+    chip.learn(rows[200:600] + 0.5, labels[200:600])
+    runtime.update(rows[200:600] + 0.5, labels[200:600])
+    difference = np.abs(chip.log_prob(rows[600:] + 0.5) - runtime.score_samples(rows[600:] + 0.5))
+    assert 1e-4 < difference.max() < 0.1
