@@ -1,7 +1,7 @@
 /* Making room for new rows. This follows learning/rules/forgetting.py.
  *
  * When the ground changes, a class that counts thousands of rows would hardly move. So it is lightened:
- * it keeps its shape, and gives up most of its weight. As with pooling, the work is spread over some updates.
+ * it keeps its shape, and gives up most of its weight. With --steady, that takes some updates.
  */
 #include "edgepc_internal.h"
 
@@ -40,7 +40,8 @@ static void advance_both(edgepc_state *state, uint32_t most_work)
 void edgepc_advance_review(edgepc_state *state)
 {
     const uint32_t spent = state->scratch.work;
-    advance_both(state, spent > EDGEPC_MOST_WORK ? spent : EDGEPC_MOST_WORK);
+    const uint32_t allowed = EDGEPC_MOST_WORK;
+    advance_both(state, spent > allowed ? spent : allowed);
 }
 
 void edgepc_finish_review(edgepc_state *state)

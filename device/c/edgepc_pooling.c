@@ -1,8 +1,8 @@
 /* Sharing what one class learns about a shift with the others.
  *
  * Multivariate leaves over the same features lean on one prior spread. Now and then, the scatter that they
- * have learned is pooled into it. That costs as much as ten predictions, so it is spread over some updates:
- * one phase gathers the new spread unit by unit, and the next hands it to the units.
+ * have learned is pooled into it. That costs as much as ten predictions, so --steady spreads it over
+ * some updates. One phase gathers the new spread unit by unit, and the next hands it to the units.
  */
 #include "edgepc_internal.h"
 #include "edgepc_triangle.h"

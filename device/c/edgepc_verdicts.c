@@ -25,18 +25,24 @@ static int is_typical_of_another(const edgepc_state *state, int label)
     return 0;
 }
 
+/* A label that goes on for longer than one press of a button is believed again. */
+static int is_doubted_beyond(const edgepc_track_record *record, float rows)
+{
+    return record->doubted > rows && record->doubted <= EDGEPC_DOUBTED_ROWS;
+}
+
 /* A row counts for less than its worth if its run contradicts what the model knows well. */
 static float doubt(edgepc_state *state, int label)
 {
     edgepc_track_record *const record = &state->saved.record;
-    if (record->doubted > EDGEPC_DOUBT_ROWS) {
+    if (record->doubted > EDGEPC_INSISTED_ROWS) {
         record->doubted = 0.0f;
     }
     const int is_unlikely = state->scratch.proba[label] < EDGEPC_UNLIKELY && edgepc_classes[label].in_factory;
     if (record->doubted > 0.0f || (is_unlikely && is_typical_of_another(state, label))) {
         record->doubted += EDGEPC_ROW_WORTH;
     }
-    return record->doubted > EDGEPC_RUN_VERDICTS ? EDGEPC_ROW_WORTH * EDGEPC_DOUBTED_WORTH : EDGEPC_ROW_WORTH;
+    return is_doubted_beyond(record, EDGEPC_BELIEVED_ROWS) ? EDGEPC_ROW_WORTH * EDGEPC_DOUBTED_WORTH : EDGEPC_ROW_WORTH;
 }
 
 /* A glitch, or a new class's first row, counts only as somewhat unusual: by a nat for each feature. */
@@ -82,7 +88,7 @@ static void watch_for_change(edgepc_state *state, int label, int is_right)
     edgepc_saved *const saved = &state->saved;
     const int is_young = !edgepc_classes[label].in_factory && edgepc_prior_of(state, label) < EDGEPC_GROWN_PRIOR;
     const int is_telling = is_right || !state->latest.incomplete || state->scratch.proba[label] < EDGEPC_UNLIKELY;
-    if (is_young || !is_telling || saved->record.doubted > EDGEPC_ROW_WORTH) {
+    if (is_young || !is_telling || is_doubted_beyond(&saved->record, EDGEPC_ROW_WORTH)) {
         return;
     }
     const float usual_error = (saved->scored - saved->adapted_hits + 1.0f) / (EDGEPC_SCORE_WINDOW + 2.0f);

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 
-_C_FLAGS = ("prefix", "new_classes", "frozen")
+_C_FLAGS = ("prefix", "new_classes", "frozen", "steady")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -39,6 +39,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--prefix", metavar="NAME", help="starts every name and file (default: edgepc)")
     add("--new-classes", type=int, metavar="COUNT", help="how many classes the chip may start (default: 2)")
     add("--frozen", action="store_true", default=None, help="leave learning out, which saves most of the RAM")
+    add("--steady", action="store_true", default=None, help="spread rare, long work over several updates")
 
 
 def run(arguments: Namespace) -> None:

@@ -23,7 +23,15 @@ from edgepc_device.model.surgery import rows_per_unit
 from edgepc_device.model.validation import require
 from edgepc_device.model.vocabulary import Vocabulary
 from edgepc_device.storage.records import take_records, to_records
-from edgepc_device.storage.slot import CLASS_ARRAYS, NAME_BYTES, TRACK_RECORD, UNUSED, SlotLayout, origin_of, piece_floats
+from edgepc_device.storage.slot import (
+    CLASS_ARRAYS,
+    NAME_BYTES,
+    TRACK_RECORD,
+    UNUSED,
+    SlotLayout,
+    origin_of,
+    piece_floats,
+)
 
 Slot = NDArray[Any]  # no dimensions, and the type `SlotLayout.dtype`
 
@@ -154,21 +162,35 @@ def from_slot(slot: Slot, layout: SlotLayout) -> State:
         begun,
         classes=_classes(slot, layout, places),
         class_prior=youth.class_prior(layout.model, arrays["taught"])[0],
-        branches=(*begun.branches[:-1], replace(begun.branches[-1], circuit=circuit, classes=np.arange(len(records)))),
+        branches=(
+            *begun.branches[:-1],
+            replace(begun.branches[-1], circuit=circuit, classes=np.arange(len(records))),
+        ),
         trust=float(slot["trust"]),
         overruled=tuple(np.flatnonzero(records["overruled"]).tolist()),
     )
     model.validate()
     arrays["shed"] = _shed(circuit, arrays, first=begun.branches[-1].circuit)
     device = slot["device"].tobytes().hex()
-    return State(device, int(slot["updates"]), RULE, model, records["rows"].tolist(), slot["scores"].tolist(), arrays, {})
+    return State(
+        device,
+        int(slot["updates"]),
+        RULE,
+        model,
+        records["rows"].tolist(),
+        slot["scores"].tolist(),
+        arrays,
+        {},
+    )
 
 
 def _started_classes(slot: Slot, layout: SlotLayout) -> list[int]:
     """Which of the places for new classes are in use."""
     given_count = len(layout.pieces)
     shapes = slot["learners"]["shape"].tolist()
-    require(shapes[:given_count] == list(range(given_count)), "its local branch is not built like the bundle's")
+    require(
+        shapes[:given_count] == list(range(given_count)), "its local branch is not built like the bundle's"
+    )
     require([UNUSED <= shape < given_count for shape in shapes], "a new class has no shape")
     return [place for place in range(layout.new_classes) if shapes[given_count + place] != UNUSED]
 

@@ -36,7 +36,10 @@ HEADER = np.dtype(
 # A field of these two has the name of the array that a state of the rule `flow` keeps it in.
 TRACK_RECORD = np.dtype(
     [("learned", "<u4"), ("run_label", "<i4")]
-    + [(name, "<f4") for name in ("run_trust", "run_objections", "doubted", "usual_fit", "fit_rows", "surprise")]
+    + [
+        (name, "<f4")
+        for name in ("run_trust", "run_objections", "doubted", "usual_fit", "fit_rows", "surprise")
+    ]
 )
 CLASS_ARRAYS = ("taught", "lost_trust", "objections")
 CLASS_RECORD = np.dtype([("rows", "<u4"), *((name, "<f4") for name in CLASS_ARRAYS), ("overruled", "<i4")])

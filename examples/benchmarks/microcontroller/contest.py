@@ -48,6 +48,9 @@ def _episode(episode: Episode, folder: Path, empty: Size) -> Iterator[tuple[str,
         write_c(read_bundle(home / "bundle").model, home / "circuit")
         figures = _measure(Contestant("circuit.c", home / "circuit"), episode, empty)
         yield f"edgepc, --ram {ram}" if ram else "edgepc", figures
+        if not ram:
+            write_c(read_bundle(home / "bundle").model, home / "steady", steady=True)
+            yield "edgepc, --steady", _measure(Contestant("circuit.c", home / "steady"), episode, empty)
         own_ram = int(figures[COLUMNS.index("RAM")])
         own_flash = int(figures[COLUMNS.index("flash")])
         note = ", in the smaller" if ram else ""

@@ -8,8 +8,11 @@ from edgepc_device.model.model import Model
 from edgepc_device.storage.slot import WORD
 from edgepc_export.c.plan import Plan
 
-# Upper bounds for a Cortex-M4F, with GCC at -O2 and newlib's maths. The tests measure both.
-CODE_BYTES = 24 * 1024
+# Upper bounds for a Cortex-M4F, with GCC at -O2 and newlib's maths. The tests measure them.
+# They count every function, so a linker that drops those that a firmware never calls leaves less.
+CODE_BYTES = 20 * 1024
+LEARNING_CODE_BYTES = 6 * 1024
+WINDOW_CODE_BYTES = 10 * 1024
 STACK_BYTES = 640
 
 
@@ -35,6 +38,10 @@ class Budget:
 def ram_needed(model: Model) -> int:
     """The bytes of state and stack that a model needs on a chip, exported with the default options."""
     return state_bytes(Plan(model)) + STACK_BYTES
+
+
+def code_bytes(plan: Plan) -> int:
+    return CODE_BYTES + LEARNING_CODE_BYTES * plan.learns + WINDOW_CODE_BYTES * bool(plan.frames)
 
 
 def state_bytes(plan: Plan) -> int:

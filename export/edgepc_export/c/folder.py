@@ -13,7 +13,7 @@ from edgepc_device.model.model import Model
 from edgepc_device.storage.chip_state import to_slot
 from edgepc_device.storage.files import write_atomically
 from edgepc_export.c import headers
-from edgepc_export.c.budget import CODE_BYTES, STACK_BYTES, Budget, state_bytes
+from edgepc_export.c.budget import STACK_BYTES, Budget, code_bytes, state_bytes
 from edgepc_export.c.circuits import CircuitWriter
 from edgepc_export.c.plan import Plan
 from edgepc_export.c.source import Source
@@ -35,6 +35,7 @@ def write_c(
     prefix: str = PREFIX,
     new_classes: int | None = None,
     frozen: bool = False,
+    steady: bool = False,
 ) -> Budget:
     """Write a model as C. An earlier export in the folder is replaced, and nothing else is.
 
@@ -52,6 +53,8 @@ def write_c(
         How many classes the chip may start, beyond those of the state.
     frozen : bool
         Whether to leave learning out.
+    steady : bool
+        Whether to spread rare, long work over several updates.
     """
     if not _VALID_PREFIX.fullmatch(prefix) or len(prefix) > _LONGEST_PREFIX:
         raise ValueError(
@@ -63,15 +66,16 @@ def write_c(
     if state and (added := len(state.class_rows) - len(model.class_prior)):
         plan = Plan(model, plan.slot.new_classes + added)
     data = _data(plan, prefix, state)
+    constants = headers.constants(plan, has_state=bool(state), steady=steady)
     files = _runtime_files(prefix)
     files[f"{prefix}_data.c"] = str(data)
     files[f"{prefix}_sizes.h"] = headers.header(prefix, "sizes", headers.sizes(plan))
-    files[f"{prefix}_constants.h"] = headers.header(prefix, "constants", headers.constants(plan, bool(state)))
+    files[f"{prefix}_constants.h"] = headers.header(prefix, "constants", constants)
     for name, content in files.items():
         (Path(path) / name).parent.mkdir(parents=True, exist_ok=True)
         write_atomically(Path(path) / name, content.encode())
     slot_bytes = plan.slot.dtype.itemsize if plan.learns else 0
-    return Budget(state_bytes(plan), STACK_BYTES, data.flash_bytes, CODE_BYTES, slot_bytes)
+    return Budget(state_bytes(plan), STACK_BYTES, data.flash_bytes, code_bytes(plan), slot_bytes)
 
 
 def _check_destination(folder: Path, prefix: str) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from edgepc_device.inference.kernels import flow, track_record, trust, verdicts
 from edgepc_device.learning.rules import flow as rule
 from edgepc_device.learning.rules import forgetting, spread, youth
-from edgepc_device.model.circuit import LARGEST_STANDARD, TINY, Kind
+from edgepc_device.model.circuit import LARGEST_STANDARD, TINY
 from edgepc_device.storage.slot import MAGIC, NAME_BYTES, SLOT_VERSION, fingerprint
 from edgepc_export.c.budget import state_bytes, triangle_floats
 from edgepc_export.c.literals import number
@@ -15,10 +15,8 @@ from edgepc_export.c.plan import Plan
 from edgepc_export.c.signals import NO_SIGNALS
 from edgepc_export.c.source import NOTICE
 
-# An update goes on with pooling and forgetting until it has spent about this many instructions on factors.
-MOST_WORK = 60_000
-# With larger leaves than this, a single unit takes more. An update then does all of that work at once.
-LARGEST_STEADY_LEAF = 32
+# With --steady, an update stops pooling and forgetting once it has spent so many instructions on factors.
+STEADY_WORK = 50_000
 ANY_WORK = 2**32 - 1
 
 Macros = Mapping[str, float]
@@ -55,15 +53,16 @@ def sizes(plan: Plan) -> Macros:
     }
 
 
-def constants(plan: Plan, has_state: bool) -> Macros:
+def constants(plan: Plan, *, has_state: bool, steady: bool) -> Macros:
     smoothing = plan.model.notes.smoothing_or_usual
     return {
         **_model_constants(plan, has_state),
         **_learning_constants(),
         **_youth_constants(plan),
-        **_pooling_constants(plan),
+        **_pooling_constants(),
         **plan.alarm.constants,
         **(plan.frames.constants if plan.frames else {}),
+        "MOST_WORK": STEADY_WORK if steady else ANY_WORK,
         "CHANGE": float(smoothing.change),
         "EVIDENCE_WEIGHT": float(smoothing.weight),
     }
@@ -98,7 +97,8 @@ def _learning_constants() -> Macros:
         rule: "NEW_CLASS_ROWS",
         trust: "SCORE_WINDOW TRUST_STEP LOG_ODDS_LIMIT DECISIVE NEGLIGIBLE",
         verdicts: (
-            "RUN_VERDICTS UNLIKELY DOUBT_ROWS DOUBTED_WORTH LEAST_FIT_ROWS FIT_WINDOW NEWLY_WRONG OVERRULING"
+            "RUN_VERDICTS UNLIKELY BELIEVED_ROWS DOUBTED_ROWS INSISTED_ROWS DOUBTED_WORTH "
+            "LEAST_FIT_ROWS FIT_WINDOW NEWLY_WRONG OVERRULING"
         ),
         track_record: "SURPRISED",
         forgetting: "ROWS_PER_MISTAKE HEAVY LEAST_GIVEN",
@@ -118,12 +118,11 @@ def _youth_constants(plan: Plan) -> Macros:
     }
 
 
-def _pooling_constants(plan: Plan) -> Macros:
+def _pooling_constants() -> Macros:
     return {
         "RIDGE_PER_FLOOR": spread.RIDGE_PER_FLOOR,
         "BUNDLE_ROWS": spread.BUNDLE_ROWS,
         "MOST_POOLED_ROWS": spread.MOST_ROWS,
         "FIRST_POOLING": spread.FIRST_POOLING,
         "LONGEST_INTERVAL": spread.LONGEST_INTERVAL,
-        "MOST_WORK": MOST_WORK if plan.largest_leaf <= LARGEST_STEADY_LEAF else ANY_WORK,
     }

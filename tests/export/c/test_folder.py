@@ -18,7 +18,14 @@ from support.chip import STRICT, Chip, Code, needs, one_file, run
 from support.circuits import random_model
 from support.commands import edgepc, refusal
 
-ODD_NAMES = ['"); system("x', "*/ #error /*", "two\nlines\\", "??/ %s %n", "Kies \u00e4\u8349" + "1", "edgepc_state"]
+ODD_NAMES = [
+    '"); system("x',
+    "*/ #error /*",
+    "two\nlines\\",
+    "??/ %s %n",
+    "Kies \u00e4\u8349" + "1",
+    "edgepc_state",
+]
 
 TWO_MODELS = """
 #include "edgepc_model.h"
@@ -99,7 +106,9 @@ def test_the_runtime_is_copied_as_it_is_and_includes_little(bundle, tmp_path):
     sources = sorted((tmp_path / "c").glob("*.[ch]"))
     generated = [path.name for path in sources if not (RUNTIME / path.name).exists()]
     assert generated == ["edgepc_constants.h", "edgepc_data.c", "edgepc_sizes.h"]
-    assert all(path.read_text() == (tmp_path / "c" / path.name).read_text() for path in RUNTIME.glob("*.[ch]"))
+    assert all(
+        path.read_text() == (tmp_path / "c" / path.name).read_text() for path in RUNTIME.glob("*.[ch]")
+    )
     included = {name for path in sources for name in re.findall(r"#include <(.*)>", path.read_text())}
     assert included == {"math.h", "string.h", "stddef.h", "stdint.h"}  # The last two hold only types.
 

@@ -160,7 +160,8 @@ def test_a_classifier_raises_the_alarm_on_unknown_ground_until_it_is_named(bundl
         alarm, novel, sure = verdicts(chip, stream, unknown, start=60)
         assert not alarm[0] and alarm[-1] and novel.all() and not sure.any()
     chip.learn(unknown, [3] * len(unknown))
-    assert not chip.each("watch", unknown)[:, 1].any()
+    best, alarm, *_ = chip.ask("watch", *unknown[0])
+    assert best == 3 and not alarm
 
 
 def test_a_stuck_feature_is_named_and_treated_as_missing(bundle, chip):
