@@ -10,7 +10,7 @@ from edgepc_device.stream.stretches import Stretches
 
 MOST_QUESTIONS = 100
 # A stretch of n rows is worth n to this power of independent ones.
-WORTH_POWER = 0.75
+WORTH_POWER = 0.85
 
 
 class Asker:

@@ -29,7 +29,7 @@ LARGEST_VALUE = 30.0  # in units of the noise, so that one glitch does not outwe
 FIRST_NOISE = 0.5
 # What a cut must gain, in twice the log-likelihood. More gives longer stretches, and at last mixed ones.
 CUT_COST = 8.0
-CUT_COST_PER_DIRECTION = 3.0
+CUT_COST_PER_DIRECTION = 4.0
 
 
 @dataclass(frozen=True, eq=False)
