@@ -24,7 +24,7 @@ from edgepc.training.ram import circuit_ram
 from edgepc.training.settings import Settings, in_bytes, settled
 from edgepc.training.smoothing import fit_smoothing
 from edgepc.training.splits import Mask, Unit, smallest_unit
-from edgepc_device.learning.kernels.reanchor import reanchored
+from edgepc_device.learning.reanchor import reanchored
 from edgepc_device.model.circuit import Circuit, Floats
 from edgepc_device.model.model import Model
 from edgepc_device.model.notes.windows import WindowSpec

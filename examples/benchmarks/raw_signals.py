@@ -59,15 +59,11 @@ def basic(spec: WindowSpec) -> WindowSpec:
     return WindowSpec(spec.seconds, tuple(signals))
 
 
-def held_out(
-    model: Any, X: pd.DataFrame, y: np.ndarray, groups: np.ndarray, seed: int, worth: float = 1.0
-) -> np.ndarray:
+def held_out(model: Any, X: pd.DataFrame, y: np.ndarray, groups: np.ndarray, seed: int) -> np.ndarray:
     """Each window's label, as predicted by a model that has seen nothing of its group."""
     predicted = np.empty_like(y)
     for train, test in StratifiedGroupKFold(FOLDS, shuffle=True, random_state=seed).split(X, y, groups):
         options = {"groups": groups[train]} if isinstance(model, CircuitClassifier) else {}
-        if worth < 1:  # Overlapping windows share their samples.
-            options["sample_weight"] = np.full(len(train), worth)
         predicted[test] = model.fit(X.iloc[train], y[train], **options).predict(X.iloc[test])
     return predicted
 
@@ -114,8 +110,8 @@ def pieces(data: Path, seeds: int) -> list[Row]:
     X = table.X[inside]
     y = np.asarray(table.y)[inside]
     print(f"BorealTC in shuffled pieces: {len(X):,} windows of {SECONDS} s in {len(set(groups)):,} pieces")
-    model = CircuitClassifier(random_state=0, class_weight="balanced")
-    answers = [held_out(model, X, y, groups, seed, PIECE_HOP / SECONDS) for seed in range(seeds)]
+    model = CircuitClassifier(random_state=0)
+    answers = [held_out(model, X, y, groups, seed) for seed in range(seeds)]
     balanced = np.mean([balanced_accuracy_score(y, predicted) for predicted in answers])
     plain = np.mean([accuracy_score(y, predicted) for predicted in answers])
     return [{"model": "edgepc", "classes alike, %": 100 * balanced, "windows alike, %": 100 * plain}]

@@ -9,6 +9,7 @@ from edgepc.structures.learnspn.search import search
 from edgepc.training.fitting import Fit, HeldOut, TrainingSet, Trial
 from edgepc.training.settings import Settings
 from edgepc.training.splits import hold_out
+from edgepc_device.learning.warm_up import warm_up_training
 
 HELD_OUT_SHARE = 0.15
 MOST_HELD_OUT = 2000
@@ -23,6 +24,7 @@ def fit(data: TrainingSet, settings: Settings) -> Fit:
             f"structure learnspn compares all pairs of features, so it takes at most {MOST_FEATURES:,}, "
             f"and the table has {len(data.schema):,} that vary: use structure mixture"
         )
+    warm_up_training(data.schema, trees=True)
     rng = np.random.default_rng(settings.random_state)
     split = hold_out(data, min(HELD_OUT_SHARE, MOST_HELD_OUT / len(data.rows)), rng)
     seed = int(rng.integers(2**32))

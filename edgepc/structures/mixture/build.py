@@ -47,9 +47,9 @@ def build_mixture(data: TrainingSet, recipe: Recipe, rng: np.random.Generator) -
     """A sum for each class, over components that are each a product of leaves."""
     inputs = _inputs(data, recipe.scaling)
     classes = []
-    for rows in progress(data.members(), "clustering"):
+    for label, rows in enumerate(progress(data.members(), "clustering")):
         weights = np.ones(len(rows)) if data.weights is None else data.weights[rows]
-        whole = Component(inputs.learnable(data.rows[rows]), data.worth * weights)
+        whole = Component(inputs.learnable(data.rows[rows]), data.worth * weights, label)
         classes.append(_cluster(inputs, whole, recipe.components, rng))
     components = [component for members, _ in classes for component in members]
     leaves_of_components = zip(*_leaf_layers(inputs, components, recipe), strict=True)
@@ -116,7 +116,7 @@ def _cluster(
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         assigned = kmeans.fit(geometry[sample], sample_weight=whole.weights[sample]).predict(geometry)
     masks = [assigned == cluster for cluster in np.unique(assigned)]
-    components = [Component(whole.values[mask], whole.weights[mask]) for mask in masks]
+    components = [whole.rows(mask) for mask in masks]
     centroids = [np.average(points[mask], axis=0, weights=whole.weights[mask]) for mask in masks]
     return components, np.array(centroids)
 

@@ -13,6 +13,7 @@ from edgepc.structures.mixture.shrink import recipes_within
 from edgepc.training.fitting import Fit, HeldOut, TrainingSet
 from edgepc.training.settings import Settings, in_bytes
 from edgepc.training.splits import smallest_unit
+from edgepc_device.learning.warm_up import warm_up_training
 
 COMPONENTS = 8
 RIDGE = 0.003
@@ -22,7 +23,7 @@ RUN_PULL_PER_FEATURE = 8.0
 PIXEL_RIDGE = 0.2  # blurs a classifier's pixels. A density has no use for that.
 SHARED_RIDGES = (0.03, 0.003, 0.3)  # The scaling is chosen with the first.
 SHARED_SCALINGS: tuple[Scaling, ...] = ("fitted", "plain", "linear")
-FEW_ROWS = 500  # With fewer, fitted warps follow noise, so they must prove themselves.
+FEW_ROWS = 200  # With fewer, fitted warps follow noise, so they must prove themselves.
 # Covariances beyond this many numbers take minutes. They are left out if the rows are too few to fill them.
 MOST_THIN_COVARIANCES = 2**23
 
@@ -35,6 +36,7 @@ HOPELESS = 1.5  # times the rival's loss: no other scaling or ridge would make u
 
 def fit(data: TrainingSet, settings: Settings) -> Fit:
     """Train a mixture for each class. Five folds hold out every row."""
+    warm_up_training(data.schema, trees=False)
     rng = np.random.default_rng(settings.random_state)
     judge = Judge(data, rng)
     recipe = _best_recipe(data, settings, judge)
@@ -62,8 +64,8 @@ def _best_recipe(data: TrainingSet, settings: Settings, judge: Judge) -> Recipe:
         pull = RUN_PULL_PER_FEATURE * data.real_feature_count
         for_runs = replace(first, components=settings.units or RUN_COMPONENTS, scaling="plain", pull=pull)
         best = better(for_runs, first)
-    elif len(data.rows) < FEW_ROWS:
-        best = better(replace(first, scaling="plain"), first)
+    elif data.is_labelled and len(data.rows) < FEW_ROWS:
+        best = better(replace(first, scaling="linear"), first)
     if data.is_labelled and not settings.units and judge.loss(best) > MARGIN:
         best = better(best, _best_shared_recipe(best, judge))
     pixels = replace(first, scaling="pixels", ridge=PIXEL_RIDGE if data.is_labelled else RIDGE)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from edgepc_device.learning.rules.spread import RIDGE_PER_FLOOR
 from edgepc_device.model.circuit import Block, Floats, Inputs, Ints, Kind, Prior
@@ -25,13 +26,16 @@ class Component(NamedTuple):
 
     values: Floats  # (rows, features), transformed
     weights: Floats  # (rows,)
+    label: int
 
     def columns(self, features: Ints) -> Component:
-        return Component(self.values[:, features], self.weights)
+        return self._replace(values=self.values[:, features])
+
+    def rows(self, chosen: NDArray[np.bool_]) -> Component:
+        return Component(self.values[chosen], self.weights[chosen], self.label)
 
     def without_empty_rows(self) -> Component:
-        has_values = ~np.isnan(self.values).all(axis=1)
-        return Component(self.values[has_values], self.weights[has_values])
+        return self.rows(~np.isnan(self.values).all(axis=1))
 
 
 class _Moments(NamedTuple):
@@ -43,10 +47,14 @@ class _Moments(NamedTuple):
 
     @classmethod
     def of(cls, components: list[Component]) -> _Moments:
-        counts = [weights @ ~np.isnan(values) for values, weights in components]
-        filled = [Component(np.nan_to_num(values), weights) for values, weights in components]
-        sums = [weights @ values for values, weights in filled]
-        squares = [weights @ values**2 for values, weights in filled]
+        counts = []
+        sums = []
+        squares = []
+        for values, weights, _ in components:
+            filled = np.nan_to_num(values)
+            counts.append(weights @ ~np.isnan(values))
+            sums.append(weights @ filled)
+            squares.append(weights @ filled**2)
         return cls(np.array(counts), np.array(sums), np.array(squares))
 
     @property
@@ -76,7 +84,7 @@ def categorical_leaves(components: list[Component], features: Ints, inputs: Inpu
     first_slots = np.cumsum(sizes) - sizes
     prior = Prior(PSEUDO_COUNT)
     leaves = []
-    for values, weights in components:
+    for values, weights, _ in components:
         slots = values[:, features] + first_slots
         seen = ~np.isnan(slots)
         row_of_slot, _ = seen.nonzero()
@@ -124,7 +132,9 @@ def multivariate_leaves(
         spread = (scatters.sum(axis=0) / freedom if freedom else diagonal) + ridge_matrix
         scales = (scatters + STRENGTH * spread) / (counts + STRENGTH)[:, None, None]
     if pull:
-        products = between + _pulled(scatters, counts[:, None, None], spread, pull)
+        labels = np.array([table.label for table in tables])
+        spread = spread + _scatter_of_means(means, counts, labels) / max(counts.sum(), 1)
+        products = between + _pulled_by_class(scatters, counts, labels, spread, pull)
 
     rows, columns = np.tril_indices(len(features))
     prior = Prior(STRENGTH, ridge / RIDGE_PER_FLOOR, DOF, spread[rows, columns])
@@ -141,9 +151,28 @@ def _pulled(scatters: Floats, counts: Floats, spread: Floats, pull: float) -> Fl
     return own_share * scatters + (1 - own_share) * counts * spread
 
 
+def _scatter_of_means(means: Floats, counts: Floats, labels: Ints) -> Floats:
+    """How components differ within their classes. A new run is likely to differ in the same directions."""
+    membership = (labels == labels[:, None]) * counts
+    class_means = _ratio(membership @ means, membership.sum(axis=1, keepdims=True))
+    offsets = (means - class_means) * np.sqrt(counts)[:, None]
+    return offsets.T @ offsets
+
+
+def _pulled_by_class(scatters: Floats, counts: Floats, labels: Ints, spread: Floats, pull: float) -> Floats:
+    """Each class is pulled towards the pooled spread, and each of its components towards the result."""
+    pulled = np.zeros_like(scatters)
+    for label in np.unique(labels[counts > 0]):
+        own = labels == label
+        count = counts[own].sum()
+        class_spread = _pulled(scatters[own].sum(axis=0), count, spread, pull) / count
+        pulled[own] = _pulled(scatters[own], counts[own, None, None], class_spread, pull)
+    return pulled
+
+
 def _expected_moments(component: Component, mean: Floats, scale: Floats) -> tuple[Floats, Floats]:
     """The sums and sums of products of some rows, in expectation over their missing values."""
-    values, weights = component
+    values, weights, _ = component
     missing = np.isnan(values)
     uncertainty = np.zeros(scale.size)
     if missing.any():
@@ -192,7 +221,7 @@ def _even_pieces(features: Ints, largest: int) -> list[Ints]:
     return np.array_split(features, int(np.ceil(len(features) / largest)))
 
 
-def _take_group(affinity: Floats, free: np.ndarray, size: int) -> Ints:
+def _take_group(affinity: Floats, free: NDArray[np.bool_], size: int) -> Ints:
     """Take free features one by one, each time the one that is closest to those taken."""
     pull = np.zeros(len(free))
     group = []
