@@ -14,6 +14,7 @@ from edgepc_device.stream.stream import Stream
 class Operation(NamedTuple):
     run: Callable[[Stream, Message], Message]
     fields: tuple[str, ...] = ()  # that its message may have, beside "op" and "id"
+    repeatable: bool = False  # whether running it a second time does no harm
 
 
 def operate(stream: Stream, message: Message) -> Message:
@@ -33,8 +34,14 @@ def _updates(stream: Stream) -> Message:
 
 
 def _save(stream: Stream, _message: Message) -> Message:
-    stream.save()
-    return _updates(stream)
+    try:
+        stream.save()
+    except OSError as error:  # The sender gets an error, and the agent goes on.
+        raise ValueError(str(error)) from None
+    reply = _updates(stream)
+    if stream.saver.status().get("volatile"):
+        reply["volatile"] = True
+    return reply
 
 
 def _status(stream: Stream, _message: Message) -> Message:
@@ -77,6 +84,15 @@ def _questions(stream: Stream, message: Message) -> Message:
     return {"questions": [replies.question(question) for question in questions]}
 
 
+def _signals(stream: Stream, _message: Message) -> Message:
+    signals = stream.signals.stream.spec.signals if stream.signals else ()
+    return {
+        "signals": [signal.name for signal in signals],
+        "gate": stream.gate.name if stream.gate else None,
+        "infinite": [signal.name for signal in signals if signal.infinite],
+    }
+
+
 def _accept(stream: Stream, _message: Message) -> Message:
     return replies.taught(stream.accept())
 
@@ -91,13 +107,14 @@ def _drop_guesses(stream: Stream, _message: Message) -> Message:
 
 
 OPERATIONS = {
-    "save": Operation(_save),
-    "status": Operation(_status),
+    "save": Operation(_save, repeatable=True),
+    "status": Operation(_status, repeatable=True),
     "freeze": Operation(_freeze),
     "resume": Operation(_resume),
     "reset": Operation(_reset, ("label",)),
-    "explain": Operation(_explain),
-    "questions": Operation(_questions, ("count",)),
+    "explain": Operation(_explain, repeatable=True),
+    "questions": Operation(_questions, ("count",), repeatable=True),
+    "signals": Operation(_signals, repeatable=True),
     "accept": Operation(_accept),
     "consolidate": Operation(_consolidate),
     "drop_guesses": Operation(_drop_guesses),

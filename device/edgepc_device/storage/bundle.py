@@ -10,7 +10,9 @@ from edgepc_device.model.model import Model
 from edgepc_device.storage import codec
 from edgepc_device.storage.files import DamagedError, interpreting, pack, unpack
 
-TABLE, GRAPH = "table.safetensors", "model.onnx"
+TABLE = "table.safetensors"
+GRAPH = "model.onnx"
+PIECE = 1 << 20  # bytes
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +35,8 @@ def read_bundle(path: str | Path) -> Bundle:
         raise ValueError(f"{folder} is not a bundle: {problem}. `edgepc train` writes one.")
     metadata, arrays, checksum = unpack("table", folder / TABLE)
     with interpreting(folder / TABLE):
-        model, expected = codec.decode(metadata, arrays), metadata["graph_sha256"]
+        model = codec.decode(metadata, arrays)
+        expected = metadata["graph_sha256"]
     graph = folder / GRAPH
     if graph.exists() and _hash_of(graph) != expected:
         raise DamagedError(f"{graph} is damaged, or belongs to another table: copy the bundle again")
@@ -44,6 +47,6 @@ def _hash_of(path: Path) -> str:
     """In pieces, since a device has no other need to hold the graph in memory."""
     digest = hashlib.sha256()
     with path.open("rb") as file:
-        while piece := file.read(1 << 20):
+        while piece := file.read(PIECE):
             digest.update(piece)
     return digest.hexdigest()

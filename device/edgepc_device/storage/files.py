@@ -18,6 +18,7 @@ import safetensors.numpy
 from edgepc_device.model.circuit import Arrays
 
 FORMAT_VERSION = 1
+LENGTH_BYTES = 8  # A safetensors file starts with the length of its header.
 
 
 class DamagedError(ValueError):
@@ -35,11 +36,16 @@ def _checksum(text: str, arrays: Arrays) -> bytes:
 def pack(kind: str, metadata: Mapping[str, Any], arrays: Arrays) -> bytes:
     # One key only, since safetensors orders several at random and equal models should give equal bytes.
     text = json.dumps({"kind": kind, "format_version": FORMAT_VERSION, **metadata}, allow_nan=False)
-    arrays = {
-        name: np.ascontiguousarray(array) for name, array in arrays.items()
-    }  # or it writes them scrambled
+    # It would write an array that is not contiguous scrambled.
+    arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
     checksum = np.frombuffer(_checksum(text, arrays), np.uint8)
     return safetensors.numpy.save({**arrays, "checksum": checksum}, {"edgepc": text})
+
+
+def _header(data: bytes) -> Any:
+    """The JSON at the start of a file. safetensors gives the metadata only of a file that it opens."""
+    length = int.from_bytes(data[:LENGTH_BYTES], "little")
+    return json.loads(data[LENGTH_BYTES : LENGTH_BYTES + length])
 
 
 def unpack(kind: str, path: Path) -> tuple[dict[str, Any], Arrays, str]:
@@ -52,9 +58,11 @@ def unpack(kind: str, path: Path) -> tuple[dict[str, Any], Arrays, str]:
         raise DamagedError(f"{path} is damaged: the disk cannot read it") from None
     try:
         arrays = safetensors.numpy.load(data)
-        text = json.loads(data[8 : 8 + int.from_bytes(data[:8], "little")])["__metadata__"]["edgepc"]
-        checksum, metadata = arrays.pop("checksum").tobytes(), json.loads(text)
-        found, version = metadata["kind"], int(metadata["format_version"])
+        checksum = arrays.pop("checksum").tobytes()
+        text = _header(data)["__metadata__"]["edgepc"]
+        metadata = json.loads(text)
+        found = metadata["kind"]
+        version = int(metadata["format_version"])
     except (safetensors.SafetensorError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise DamagedError(f"{path} is cut short, damaged or not an edgepc {kind} ({error})") from None
     newer = f"format version {version}, and this edgepc reads up to {FORMAT_VERSION}"

@@ -7,45 +7,47 @@ import logging
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
-
-import numpy as np
 
 from edgepc_device.learning.state import State
-from edgepc_device.model.circuit import Arrays
-from edgepc_device.model.validation import require
-from edgepc_device.storage import codec
 from edgepc_device.storage.bundle import Bundle
 from edgepc_device.storage.dump import read_dump
-from edgepc_device.storage.files import (
-    DamagedError,
-    interpreting,
-    pack,
-    sync_folder,
-    unpack,
-    write_atomically,
-)
+from edgepc_device.storage.files import DamagedError, sync_folder, write_atomically
+from edgepc_device.storage.generation import InvalidError, pack_state, read_state
+from edgepc_device.storage.mounts import is_in_memory
 
 logger = logging.getLogger(__name__)
 
-_GENERATION = re.compile(r"state-([0-9]+)\.safetensors(\.damaged)?")
+_GENERATION = re.compile(r"state-(?P<number>[0-9]+)\.safetensors(?P<set_aside>\.damaged)?")
 
 
 class StateFolder:
     """Numbered generations of one state. Reading changes nothing, so it is safe beside a running agent."""
 
     def __init__(self, path: str | Path, bundle: Bundle) -> None:
-        self.path, self._bundle = Path(path).absolute(), bundle  # the process may change folder
+        self.path = Path(path).absolute()  # The process may change folder.
+        self.volatile = False  # whether it is kept in memory. Known once it has been locked
+        self._bundle = bundle
         self._lock: int | None = None
-        self._good: Path | None = None  # the generation last read or written
+        self._known: list[Path] = []  # the generation last read or written, and those before it
         self._damaged: list[Path] = []  # newer ones that could not be read
+        self._unsynced: set[Path] = set()  # folders that hold a new folder, which a power cut may still take
+        self._looked_at_mount = False
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether what was last read or written has been removed since."""
+        return bool(self._known) and not os.access(self._known[0], os.F_OK)
 
     def read(self) -> State | None:
         """The newest undamaged generation, or None if nothing was ever saved."""
         if self.path.is_file():  # A microcontroller's flash, which can be read but not saved to.
             return read_dump(self.path, self._bundle)
+        if self._lock is not None:
+            # The last writer may have been killed before its sync, and what is read now counts as saved.
+            with suppress(OSError):
+                sync_folder(self.path)
         while True:
             generations = self._generations()
             try:
@@ -58,10 +60,7 @@ class StateFolder:
         """Keep other writers out until `unlock`, or the end of this process."""
         if self.path.is_file():
             raise ValueError(f"{self.path} is a file, and a state is a folder. A chip's dump is only read.")
-        created = [folder for folder in (self.path, *self.path.parents) if not folder.exists()]
-        self.path.mkdir(parents=True, exist_ok=True)
-        for folder in created:
-            sync_folder(folder.parent)
+        self._create()
         lock = os.open(self.path, os.O_RDONLY)  # the folder itself, so that a full disk can still be locked
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -70,7 +69,10 @@ class StateFolder:
             raise ValueError(
                 f"{self.path} is in use by another process: each needs its own state folder"
             ) from None
+        self.unlock()
         self._lock = lock
+        if not self._looked_at_mount:
+            self._look_at_mount()
 
     def unlock(self) -> None:
         if self._lock is not None:
@@ -79,94 +81,100 @@ class StateFolder:
 
     def write(self, state: State) -> None:
         """Add a generation, which is durable on return. An `OSError` leaves the earlier ones as they were."""
-        metadata, arrays = codec.encode(state.model, self._bundle.model)
-        metadata |= {
-            name: getattr(state, name)
-            for name in ("device", "updates", "rule", "class_rows", "scores", "notes")
-        }
-        arrays |= {f"rule.{name}": array for name, array in state.arrays.items()}
-        data = pack("state", {"bundle": self._bundle.checksum, **metadata}, arrays)
+        data = pack_state(state, self._bundle)
         with self._locked():
             older = [path for path in self._generations() if path not in self._damaged]
-            if older and older[0] != self._good:
+            if older and older[0] not in self._known:
                 raise ValueError(f"{self.path} was saved by someone else since it was loaded: load it again")
-            numbers = [
-                int(found[1]) for path in self.path.iterdir() if (found := _GENERATION.fullmatch(path.name))
-            ]
-            newest = self.path / f"state-{max(numbers, default=0) + 1:08d}.safetensors"
+            newest = self._generation(self._highest_number() + 1)
             try:
                 # The lock allows one name for the draft, so power cuts leave no pile of them.
                 write_atomically(newest, data, draft=self.path / "saving")
             finally:
                 if newest.exists():  # It is ours, also if the folder could not be synced.
-                    self._good = newest
-            for path in self._damaged:
-                if path.exists():
-                    path.rename(path.with_name(f"{path.name}.damaged"))
-            self._damaged = []
+                    self._known = [newest, *older]
+            self._set_damaged_aside()
             for path in older[1:]:
                 path.unlink()
 
+    def _create(self) -> None:
+        self._unsynced |= {folder.parent for folder in (self.path, *self.path.parents) if not folder.exists()}
+        self.path.mkdir(parents=True, exist_ok=True)
+        for folder in sorted(self._unsynced):
+            sync_folder(folder)
+        self._unsynced.clear()
+
+    def _look_at_mount(self) -> None:
+        self._looked_at_mount = True
+        self.volatile = is_in_memory(self.path)
+        if self.volatile:
+            logger.warning(
+                "%s is kept in memory (tmpfs), so a reboot or a power cut loses all that was learned. "
+                "Put the state on a disk.",
+                self.path,
+            )
+
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        if self._lock is not None:
-            yield
+        if self._lock is None:
+            self.lock()
+            try:
+                yield
+            finally:
+                self.unlock()
             return
-        self.lock()
-        try:
-            yield
-        finally:
-            self.unlock()
+        if not (self.path.exists() and os.path.samestat(self.path.stat(), os.fstat(self._lock))):
+            logger.warning("%s was removed or replaced. Saving to it anew.", self.path)
+            self._looked_at_mount = False
+            self.lock()
+        yield
+
+    def _generation(self, number: int) -> Path:
+        return self.path / f"state-{number:08d}.safetensors"
 
     def _generations(self) -> list[Path]:
         """Newest first."""
-        if self.path.exists() and not self.path.is_dir():
+        if not self.path.exists():
+            return []
+        if not self.path.is_dir():
             raise ValueError(f"{self.path} is a file, and a state is a folder")
-        matches = (
-            [_GENERATION.fullmatch(path.name) for path in self.path.iterdir()] if self.path.exists() else []
-        )
-        numbered = sorted((int(found[1]), found[0]) for found in matches if found and not found[2])
-        return [self.path / name for _, name in reversed(numbered)]
+        numbered = []
+        for path in self.path.iterdir():
+            found = _GENERATION.fullmatch(path.name)
+            if found and not found["set_aside"]:
+                numbered.append((int(found["number"]), path))
+        return [path for _, path in sorted(numbered, reverse=True)]
+
+    def _highest_number(self) -> int:
+        """Of any generation so far, also one that was set aside or removed."""
+        matches = (_GENERATION.fullmatch(path.name) for path in [*self.path.iterdir(), *self._known])
+        return max((int(found["number"]) for found in matches if found), default=0)
+
+    def _set_damaged_aside(self) -> None:
+        for path in self._damaged:
+            if path.exists():
+                path.rename(path.with_name(f"{path.name}.damaged"))
+        self._damaged = []
 
     def _read_newest(self, generations: list[Path]) -> State | None:
-        self._good, self._damaged = None, []
-        for path in generations:
+        self._known = []
+        self._damaged = []
+        errors = []
+        for index, path in enumerate(generations):
             try:
-                metadata, arrays, _ = unpack("state", path)
+                state = read_state(path, self._bundle)
             except DamagedError as error:
                 logger.warning("%s. Falling back to the generation before it; the file is kept.", error)
                 self._damaged.append(path)
-                continue
-            self._good = path
-            return self._decode(path, metadata, arrays)
+                errors.append(error)
+            else:
+                self._known = generations[index:]
+                return state
         # Before the very first generation comes the bundle itself. Any other loss is the user's to accept.
-        if generations and [path.name for path in generations] != [f"state-{1:08d}.safetensors"]:
+        first_was_torn = generations == [self._generation(1)] and not isinstance(errors[0], InvalidError)
+        if generations and not first_was_torn:
             raise DamagedError(
-                f"every generation in {self.path} is damaged: restore a copy, or use a new folder"
+                f"every generation in {self.path} is damaged: restore a copy, or use a new folder. "
+                f"{errors[0]}"
             )
         return None
-
-    def _decode(self, path: Path, metadata: dict[str, Any], arrays: Arrays) -> State:
-        if metadata.get("bundle") != self._bundle.checksum:
-            raise ValueError(
-                f"{self.path} was learned on another bundle ({metadata.get('bundle')!s:.12}), not on "
-                f"{self._bundle.path} ({self._bundle.checksum:.12}). Use that bundle, or a new state folder."
-            )
-        with interpreting(path):
-            model = codec.decode(metadata, arrays, self._bundle.model)
-            class_rows, scores = list(map(int, metadata["class_rows"])), list(map(float, metadata["scores"]))
-            require(len(class_rows) == len(model.class_prior), "the rows per class do not fit the classes")
-            require(len(scores) == 3 and np.isfinite(scores).all(), "the running scores are unusable")
-            given, local = self._bundle.model, model.local
-            require(
-                model.classes.words[: len(given.classes)] == given.classes.words,
-                "its classes are not the bundle's",
-            )
-            in_order = local is not None and np.array_equal(local.classes, np.arange(len(class_rows)))
-            require(
-                metadata["updates"] == 0 or (metadata["updates"] > 0 and in_order),
-                "it has no usable local branch",
-            )
-            own = {name.removeprefix("rule."): a for name, a in arrays.items() if name.startswith("rule.")}
-            device, updates, rule = str(metadata["device"]), int(metadata["updates"]), str(metadata["rule"])
-            return State(device, updates, rule, model, class_rows, scores, own, dict(metadata["notes"]))

@@ -191,6 +191,13 @@ def test_windows_take_late_labels_and_a_new_class(raw):
     assert all(reply["novel"] for reply in first) and [reply["label"] for reply in later] == ["sand"] * 10
 
 
+def test_a_program_can_ask_which_signals_to_send(bundle, raw):
+    ask = {"op": "signals"}
+    [reply] = talk(session_for(raw[0], gate="mowing"), ask)
+    assert reply == ask | {"signals": ["ax", "az", "current"], "gate": "mowing", "infinite": []}
+    assert talk(session_for(bundle), ask) == [ask | {"signals": [], "gate": None, "infinite": []}]
+
+
 def test_a_dead_sensor_is_named_and_the_rest_decide(raw):
     replies = talk(session_for(raw[0]), *sample_messages(simulate("paving", 3.5, seed=8)[:1]))
     assert [(reply["label"], reply["missing"]) for reply in replies] == [("paving", ["current"])] * 3

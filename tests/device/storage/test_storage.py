@@ -95,7 +95,7 @@ def test_any_wrong_index_with_a_valid_checksum_is_refused_or_still_a_circuit(tmp
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda m, a: m.update(format_version=2), "format version 2, .*upgrade edgepc"),
+        (lambda m, a: m.update(format_version=99), "format version 99, .*upgrade edgepc"),
         (lambda m, a: a["branch0.links"].fill(999), "a link is out of range"),
         (lambda m, a: a["branch0.stats"].fill(np.nan), "not finite"),
         (lambda m, a: a["branch0.stats"].fill(-1), "a count is negative"),
@@ -178,27 +178,40 @@ def test_a_state_with_no_good_generation_is_refused(bundle, tmp_path):
         Runtime.load(bundle, tmp_path)
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        lambda m, a: m.update(format_version=2),
-        lambda m, a: m.update(class_rows=[1]),
-        lambda m, a: m.update(rule="other"),
-        lambda m, a: m.update(updates=-1),
-        lambda m, a: m["branches"].pop(),
-        lambda m, a: m["classes"].reverse(),
-        lambda m, a: a.update({"branch1.classes": np.array([2, 1, 0], np.int32)}),
-        lambda m, a: a.update({"branch1.links": np.full(3, 99, np.int32)}),
-        lambda m, a: a.update({"rule.given": np.zeros(3)}),
-        lambda m, a: a.pop("rule.given"),
-    ],
-)
+OF_A_LATER_RELEASE = [
+    lambda m, a: m.update(format_version=files.FORMAT_VERSION + 1),
+    lambda m, a: m.update(rule="other"),
+]
+SENSELESS = [
+    lambda m, a: m.update(class_rows=[1]),
+    lambda m, a: m.update(updates=-1),
+    lambda m, a: m["branches"].pop(),
+    lambda m, a: m["classes"].reverse(),
+    lambda m, a: a.update({"branch1.classes": np.array([2, 1, 0], np.int32)}),
+    lambda m, a: a.update({"branch1.links": np.full(3, 99, np.int32)}),
+    lambda m, a: a.update({"rule.given": np.zeros(3)}),
+    lambda m, a: a.pop("rule.given"),
+]
+
+
+@pytest.mark.parametrize("change", OF_A_LATER_RELEASE + SENSELESS)
 def test_a_state_that_makes_no_sense_is_refused_and_left_alone(bundle, tmp_path, change):
-    rewrite("state", saved_state(bundle, tmp_path, 2)[-1], change)
+    saves = 2 if change in OF_A_LATER_RELEASE else 1  # What a later release wrote never gives way.
+    rewrite("state", saved_state(bundle, tmp_path, saves)[-1], change)
     before = contents(tmp_path)
     with pytest.raises(ValueError, match=str(tmp_path)):
         Runtime.load(bundle, tmp_path)
     assert contents(tmp_path) == before
+
+
+@pytest.mark.parametrize("change", SENSELESS)
+def test_a_generation_that_makes_no_sense_gives_way_to_a_good_one(bundle, tmp_path, caplog, change):
+    newest = saved_state(bundle, tmp_path, 2)[-1]
+    rewrite("state", newest, change)
+    senseless = newest.read_bytes()
+    assert updates(bundle, tmp_path) == 10 and f"{newest.name} is not valid" in caplog.text
+    saved_state(bundle, tmp_path, 1)
+    assert contents(tmp_path)[f"{newest.name}.damaged"] == senseless and updates(bundle, tmp_path) == 20
 
 
 def test_a_full_disk_keeps_the_last_state_and_the_next_save_works(bundle, tmp_path, monkeypatch):
