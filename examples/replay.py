@@ -25,7 +25,8 @@ from edgepc.data.logs.recordings import Run, check_run
 from edgepc.data.logs.runs import qualify_collisions, read_runs
 from edgepc.data.logs.selection import Selection
 from edgepc.data.tables import Dialect
-from edgepc_device.agent.config import MqttConfig, read_config
+from edgepc_device.agent.config import read_config
+from edgepc_device.agent.mqtt_config import MqttConfig
 from edgepc_device.agent.transports.mqtt import make_client
 
 Message = dict[str, Any]
@@ -43,9 +44,11 @@ def recorded(files: Sequence[Path], label: str | None) -> Iterator[Message]:
     qualify_collisions([run])
     names = list(dict.fromkeys(name for track in run.tracks for name in track.signals))
     check_run(run, names)
-    first, last = math.inf, -math.inf
+    first = math.inf
+    last = -math.inf
     for moment, values in in_order(run.tracks, names, CLOCK_JUMP):
-        first, last = min(first, moment), max(last, moment)
+        first = min(first, moment)
+        last = max(last, moment)
         yield {"t": moment, "signals": {names[index]: value for index, value in values}}
     if label and first <= last:
         yield {"from": first, "to": last, "label": label}
@@ -53,7 +56,8 @@ def recorded(files: Sequence[Path], label: str | None) -> Iterator[Message]:
 
 def paced(messages: Iterable[Message], speed: float) -> Iterator[Message]:
     """Each message when it is due. It keeps its recorded `t`, so no answer depends on the speed."""
-    due, latest = None, math.inf
+    due = None
+    latest = math.inf
     for message in messages:
         moment = message.get("t", latest)
         due = (due or time.monotonic()) + min(max(moment - latest, 0), LONGEST_PAUSE) / speed
@@ -67,8 +71,11 @@ class Link:
     """The other end of an agent's MQTT topics."""
 
     def __init__(self, config: MqttConfig, patience: float = PATIENCE) -> None:
-        self._config, self._patience, self._client = config, patience, make_client(config)
-        self._online, self._replies = queue.SimpleQueue[bytes](), queue.SimpleQueue[bytes]()
+        self._config = config
+        self._patience = patience
+        self._client = make_client(config, version=config.protocol or "5")
+        self._online = queue.SimpleQueue[bytes]()
+        self._replies = queue.SimpleQueue[bytes]()
         inboxes = {config.topic("out"): self._replies, config.topic("status"): self._online}
         self._client.on_connect = lambda client, *_: client.subscribe([(topic, 1) for topic in inboxes])
         self._client.on_message = lambda _client, _data, message: inboxes[message.topic].put(

@@ -5,7 +5,7 @@
   {"id": 7, "label": "ice"}                a late label; or by "from" and "to", or "last"
   {"op": "questions", "count": 3}          what to ask the owner; answer with "stretch": true
   {"op": "save"}                           also status, undo, consolidate, drop_guesses, accept,
-                                           freeze, resume, reset and explain
+                                           freeze, resume, reset, explain and signals
 
 The state is saved periodically, at the end of the input, and on SIGTERM.
 """
@@ -22,17 +22,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from edgepc_device import __version__
-from edgepc_device.agent.config import Config, MqttConfig, read_config
+from edgepc_device.agent.config import Config, read_config
 from edgepc_device.agent.loop import Transport, serve, stop_signal
+from edgepc_device.agent.mqtt_config import MqttConfig
 from edgepc_device.learning.rules import RULES
 
 if TYPE_CHECKING:
     from edgepc_device.agent.session import Session
-    from edgepc_device.agent.transports.mqtt import Mqtt
+    from edgepc_device.stream.stream import Stream
 
 log = logging.getLogger(__name__)
 
-FAILED, REFUSED, INTERRUPTED = 1, 2, 130  # exit statuses; starting again does not mend a refusal
+# Exit statuses.
+FAILED = 1
+REFUSED = 2  # Starting again does not mend this.
+INTERRUPTED = 130
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -129,24 +133,30 @@ def open_session(config: Config, *, lock: bool) -> Session:
     learner = open_learner(config.bundle, config.state, config.rule, lock=lock, **options)
     session = Session(Stream(learner, config))
     for name in config.mqtt.signals if config.mqtt else ():
-        if session.stream.gate and session.stream.gate.is_called(name):
-            continue
-        if session.stream.signals is None:
-            raise ValueError(f"mqtt.signals needs a bundle trained with --logs, and {config.bundle} is not")
-        try:
-            session.stream.signals.index(name)
-        except ValueError as error:
-            raise ValueError(f"mqtt.signals: {error}") from None
+        _check_signal(name, session.stream)
     warm_up(learner.rule)  # Now, or the first label would wait for the compiler while the watchdog runs.
     return session
 
 
-def _mqtt(session: Session, config: MqttConfig) -> Mqtt:
+def _check_signal(name: str, stream: Stream) -> None:
+    if stream.gate and stream.gate.is_called(name):
+        return
+    if stream.signals is None:
+        bundle = stream.learner.bundle.path
+        raise ValueError(f"mqtt.signals needs a bundle trained with --logs, and {bundle} is not")
     try:
-        from edgepc_device.agent.transports.mqtt import Mqtt
+        stream.signals.index(name)
+    except ValueError as error:
+        raise ValueError(f"mqtt.signals: {error}") from None
+
+
+def _check_mqtt(config: MqttConfig) -> None:
+    """Read the credentials and the certificates, without contacting the broker."""
+    try:
+        from edgepc_device.agent.transports.mqtt import make_client
     except ModuleNotFoundError:
         raise ValueError("MQTT needs paho-mqtt: install the device package with its extra `mqtt`") from None
-    return Mqtt(session, config)
+    make_client(config)
 
 
 def _carry(config: Config, arguments: argparse.Namespace) -> int:
@@ -168,7 +178,7 @@ def _check(config: Config) -> int:
     """This takes no lock and writes only the kernel cache, so it is safe beside a running agent."""
     session = open_session(config, lock=False)
     if config.mqtt:
-        _mqtt(session, config.mqtt)
+        _check_mqtt(config.mqtt)
     if config.state:
         state = config.state.absolute()
         folder = next(folder for folder in (state, *state.parents) if folder.exists())
@@ -181,18 +191,26 @@ def _check(config: Config) -> int:
 
 
 def _run(config: Config) -> int:
-    from edgepc_device.agent.transports.lines import Lines
-
+    if config.mqtt:
+        _check_mqtt(config.mqtt)
+    elif sys.stdin is None or sys.stdout is None:
+        closed = "input" if sys.stdin is None else "output"
+        raise ValueError(f"standard {closed} is closed: connect a pipe or a file to it, or configure MQTT")
     session = open_session(config, lock=True)
     log.info("%s%s", session.describe(), "" if config.state else "; without --state, nothing will be saved")
     with stop_signal() as stop:
-        transport: Transport
-        if config.mqtt:
-            transport = _mqtt(session, config.mqtt).connect()
-        else:
-            transport = Lines(session, sys.stdin.fileno(), sys.stdout.fileno(), stop)
         try:
-            serve(transport, session.stream.saver, stop)
+            serve(_transport(session, config, stop), session.stream.saver, stop)
         finally:
             saved = session.stream.saver.finish()
     return 0 if saved else FAILED
+
+
+def _transport(session: Session, config: Config, stop: int) -> Transport:
+    if config.mqtt:
+        from edgepc_device.agent.transports.mqtt import Mqtt
+
+        return Mqtt(session, config.mqtt)
+    from edgepc_device.agent.transports.lines import Lines
+
+    return Lines(session, sys.stdin.fileno(), sys.stdout.fileno(), stop)

@@ -14,8 +14,14 @@ from typing import Protocol
 from edgepc_device.agent.watchdog import Watchdog
 from edgepc_device.stream.saving import Saver
 
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+
 
 class Transport(Protocol):
+    @property
+    def due(self) -> float:
+        """The monotonic time at which there is work even if no message comes."""
+
     def fileno(self) -> int:
         """A descriptor that is readable when there is work."""
 
@@ -25,14 +31,17 @@ class Transport(Protocol):
     def close(self) -> None: ...
 
 
+def seconds_until(due: float) -> float | None:
+    """A monotonic time as a timeout for `select`."""
+    return None if due == math.inf else max(due - time.monotonic(), 0)
+
+
 @contextmanager
 def stop_signal() -> Iterator[int]:
     """A descriptor that SIGTERM, SIGINT and SIGHUP make readable, so that none lands inside an update."""
     readable, writable = os.pipe()
     os.set_blocking(writable, False)
-    numbers = [
-        n for n in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP) if signal.getsignal(n) != signal.SIG_IGN
-    ]
+    numbers = [number for number in STOP_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
     previous = {number: signal.signal(number, lambda *_: None) for number in numbers}
     wakeup = signal.set_wakeup_fd(writable)
     try:
@@ -50,11 +59,12 @@ def serve(transport: Transport, saver: Saver, stop: int) -> None:
     watchdog.notify("READY=1")
     try:
         while True:
-            wait = min(saver.due, watchdog.due) - time.monotonic()
-            ready, _, _ = select.select(
-                [stop, transport.fileno()], [], [], None if wait == math.inf else max(wait, 0)
-            )
-            if stop in ready or (ready and not transport.pump()):
+            timeout = seconds_until(min(saver.due, watchdog.due, transport.due))
+            ready, _, _ = select.select([stop, transport.fileno()], [], [], timeout)
+            if stop in ready:
+                break
+            has_work = bool(ready) or time.monotonic() >= transport.due
+            if has_work and not transport.pump():
                 break
             saver.tick()
             watchdog.tick()

@@ -31,10 +31,18 @@ encode = json.JSONEncoder(check_circular=False, allow_nan=False).encode
 
 
 def parse(text: bytes) -> Message:
+    message = decode(text)
+    if not isinstance(message, dict):
+        raise ValueError('a message must be one JSON object, such as {"x": [0.4, 1.2]}')
+    return message
+
+
+def decode(text: bytes) -> Any:
+    """Any JSON value."""
     if len(text) > LONGEST_MESSAGE:
         raise ValueError("the message is longer than 1 MiB")
     try:
-        message = _decode(text.removeprefix(codecs.BOM_UTF8).decode())
+        return _decode(text.removeprefix(codecs.BOM_UTF8).decode())
     except UnicodeError:
         raise ValueError("the message is not UTF-8 text: send it as UTF-8") from None
     except RecursionError:
@@ -43,9 +51,6 @@ def parse(text: bytes) -> Message:
         cut = error.pos >= len(error.doc.rstrip()) or error.msg.startswith("Unterminated")
         cause = "it is cut short" if cut else f"{error.msg.lower()} at column {error.colno}"
         raise ValueError(f"not valid JSON: {cause}. Send one whole object a line, in UTF-8.") from None
-    if not isinstance(message, dict):
-        raise ValueError('a message must be one JSON object, such as {"x": [0.4, 1.2]}')
-    return message
 
 
 def check_fields(message: Mapping[str, Any], known: frozenset[str], kind: str) -> None:

@@ -19,7 +19,7 @@ class Watchdog:
         self._address = "\0" + address[1:] if address.startswith("@") else address
         ours = os.environ.get("WATCHDOG_PID", str(os.getpid())) == str(os.getpid())
         limit = int(os.environ.get("WATCHDOG_USEC", "0")) / 1e6 if ours and address else 0
-        self._interval = limit / 2 or math.inf
+        self._interval = limit / 2 or math.inf  # half, as sd_watchdog_enabled(3) advises
         self.due = time.monotonic() + self._interval
 
     def notify(self, text: str) -> None:

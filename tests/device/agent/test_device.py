@@ -14,10 +14,12 @@ from pathlib import Path
 
 import pytest
 
-from edgepc_device import Runtime
+from edgepc_device import Runtime, Stream
 from edgepc_device.agent import main
+from edgepc_device.agent.transports.lines import Lines
 from edgepc_device.inference.kernels.derive import derive
 from edgepc_device.inference.kernels.jit import KERNELS
+from edgepc_device.storage import mounts
 from examples.benchmarks.power_cuts import survive
 from support.agent import (
     SAVE,
@@ -68,6 +70,92 @@ def test_a_reader_that_goes_away_ends_the_agent_with_its_state_saved(bundle, tmp
         agent.stdin.flush()
         assert agent.wait(60) == 0 and b"Traceback" not in agent.stderr.read()
     assert updates(bundle, tmp_path) == 3
+
+
+@pytest.mark.parametrize(("stream", "name"), [("stdin", "input"), ("stdout", "output")])
+def test_a_closed_standard_stream_is_refused(bundle, monkeypatch, capsys, stream, name):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, stream, None)  # as Python leaves it
+        assert main([str(bundle)]) == 2
+    assert f"standard {name} is closed" in capsys.readouterr().err
+
+
+def test_an_output_that_fails_ends_the_agent_with_its_state_saved(bundle, tmp_path, monkeypatch, capsys):
+    (tmp_path / "rows").write_bytes(as_bytes(rows(3)))
+    with (
+        (tmp_path / "rows").open() as source,
+        Path("/dev/full").open("w") as sink,
+        monkeypatch.context() as patch,
+    ):
+        patch.setattr(sys, "stdin", source)
+        patch.setattr(sys, "stdout", sink)
+        assert main([str(bundle), "--state", str(tmp_path / "state")]) == 1
+    assert "standard output: No space" in capsys.readouterr().err and updates(bundle, tmp_path / "state") == 3
+
+
+def test_saves_go_on_while_the_reader_stalls(bundle, tmp_path):
+    (tmp_path / "rows").write_bytes(
+        as_bytes(rows(5)) + b'{"x":{}}\n' * 2000
+    )  # more replies than a pipe holds
+    session = session_for(bundle, state=tmp_path / "state", save_every=0.5)
+    stalled, sink = os.pipe()
+    stop, signalled = os.pipe()
+    with (tmp_path / "rows").open() as source:
+        agent = threading.Thread(target=Lines(session, source.fileno(), sink, stop).pump, daemon=True)
+        agent.start()
+        wait_until(lambda: updates(bundle, tmp_path / "state") == 5)
+        assert agent.is_alive()
+        os.write(signalled, b".")
+        agent.join()
+    for descriptor in (stalled, sink, stop, signalled):
+        os.close(descriptor)
+
+
+def test_a_state_folder_that_is_removed_is_made_and_locked_again(bundle, tmp_path, caplog):
+    state = tmp_path / "data" / "state"
+    row = rows(1)[0]["x"]
+    with Stream.load(bundle, state) as stream:
+        stream.row(row, label="grass")
+        stream.save()
+        shutil.rmtree(state.parent)
+        stream.row(row, label="grass")
+        stream.save()
+        assert updates(bundle, state) == 2 and "was removed" in caplog.text
+        with pytest.raises(ValueError, match="in use"):
+            Stream.load(bundle, state)
+        shutil.rmtree(state)  # Nothing is learned after this, and closing must still save.
+    assert updates(bundle, state) == 2
+
+
+def test_a_folder_that_another_agent_has_taken_meanwhile_is_left_to_it(bundle, tmp_path):
+    with Stream.load(bundle, tmp_path / "state") as first:
+        shutil.rmtree(tmp_path / "state")
+        with Stream.load(bundle, tmp_path / "state"), pytest.raises(OSError, match="in use"):
+            first.save()
+
+
+def test_a_state_in_memory_is_not_called_durable(bundle, tmp_path, caplog, monkeypatch):
+    device = tmp_path.stat().st_dev
+    in_memory = f"30 1 {os.major(device)}:{os.minor(device)} / /run rw shared:5 - tmpfs tmpfs rw,size=8k\n"
+    monkeypatch.setattr(mounts, "MOUNTS", tmp_path / "mountinfo")
+    mounts.MOUNTS.write_text(in_memory.replace("tmpfs", "ext4"))
+    assert talk(session_for(bundle, state=tmp_path / "a"), SAVE) == [{"op": "save", "updates": 0}]
+    assert "tmpfs" not in caplog.text
+    mounts.MOUNTS.write_text(in_memory)
+    saved, _, status = talk(session_for(bundle, state=tmp_path / "b"), SAVE, SAVE, STATUS)
+    assert saved["volatile"] and status["volatile"] and caplog.text.count("tmpfs") == 1
+
+
+@pytest.mark.skipif(not Path("/dev/shm").is_mount(), reason="there is no tmpfs at /dev/shm")
+def test_a_real_tmpfs_is_found_also_under_an_overlay(tmp_path, monkeypatch):
+    assert mounts.is_in_memory(Path("/dev/shm")) and not mounts.is_in_memory(Path("/proc"))
+    device = Path("/proc").stat().st_dev
+    overlay = (
+        f"9 1 {os.major(device)}:{os.minor(device)} / / rw - overlay overlay rw,upperdir=/dev/shm,xino=on\n"
+    )
+    (tmp_path / "mountinfo").write_text(overlay + mounts.MOUNTS.read_text())
+    monkeypatch.setattr(mounts, "MOUNTS", tmp_path / "mountinfo")
+    assert mounts.is_in_memory(Path("/proc"))
 
 
 def flip(data):
@@ -143,8 +231,8 @@ def test_a_damaged_bundle_is_refused(bundle, tmp_path, capsys, name, damage):
 def test_it_starts_without_a_home_or_privileges_and_with_a_damaged_cache(bundle, tmp_path):
     session_for(bundle)
     cache = tmp_path / f"edgepc-{os.getuid()}"
-    for kernel in KERNELS:
-        folder = Path(kernel.compiled.stats.cache_path).parent
+    loaded = [kernel.compiled for kernel in KERNELS if kernel.compiled]  # The agent needs only some.
+    for folder in {Path(compiled.stats.cache_path).parent for compiled in loaded}:
         shutil.copytree(folder, cache / folder.name)
     next((cache / Path(derive.compiled.stats.cache_path).parent.name).rglob("*.nbc")).write_bytes(b"cut")
     (tmp_path / "root").mkdir(mode=0o555)

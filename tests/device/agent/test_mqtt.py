@@ -1,45 +1,21 @@
 import json
+import re
 import signal
+import ssl
 import subprocess
 import time
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing
 
 import pytest
 
 from edgepc_device import Runtime
-from edgepc_device.agent.config import MqttConfig
+from edgepc_device.agent.mqtt_config import MqttConfig
 from edgepc_device.agent.transports.mqtt import Mqtt
 from support.agent import SAVE, STATUS, raw_model, rows, running, session_for, talk, wait_until
-from support.mqtt import Broker, Peer, free_port, needs_broker
+from support.mqtt import Peer, free_port, needs_broker, online, transport
 
 pytestmark = needs_broker
 PASSWORD = "s3cret päss"
-
-
-@pytest.fixture
-def broker(tmp_path):
-    broker = Broker(tmp_path)
-    yield broker
-    broker.stop()
-
-
-@pytest.fixture
-def peer(broker):
-    with closing(Peer(broker.start())) as peer:
-        yield peer
-
-
-def transport(session, port, scheme="mqtt", **settings):
-    return closing(Mqtt(session, MqttConfig(f"{scheme}://127.0.0.1:{port}", **settings)).connect())
-
-
-@contextmanager
-def online(peer, session, port, **settings):
-    with transport(session, port, **settings) as peer.agent:
-        peer.expect("online")
-        yield
-    peer.agent = None
-    peer.expect("offline")
 
 
 def test_messages_get_the_replies_that_they_get_on_lines(bundle, broker, peer):
@@ -102,15 +78,17 @@ def test_full_queues_count_what_they_drop_and_keep_room_for_operations(bundle, b
     session = session_for(bundle)
     with online(peer, session, broker.port, queue=5):
         for message in rows(20):
-            peer.publish("edgepc/in", message)
+            peer.publish("edgepc/in", message, qos=0)
+        peer.publish("edgepc/in", *rows(1, labelled=False))
         peer.publish("edgepc/control", {"op": "freeze"})
-        wait_until(lambda: peer.agent._inbox.qsize() == 6)
+        wait_until(lambda: len(peer.agent._inbox) == 7)
         broker.process.send_signal(signal.SIGSTOP)  # No reply is acknowledged, so the sixth finds no room.
         peer.agent.pump()
         broker.process.send_signal(signal.SIGCONT)
         [status] = talk(session, STATUS)
         assert (status["updates"], status["frozen"], status["dropped"]["in"]) == (5, True, 15)
         assert status["dropped"]["out"] == 1
+        assert [peer.reply().get("op") for _ in range(6)] == [None] * 5 + ["freeze"]
 
 
 def test_the_process_outlives_its_broker_and_leaves_a_will(bundle, broker, tmp_path):
@@ -159,6 +137,35 @@ def guarded(broker, tmp_path):
         "password_file": "password",
     }
     return {"port": port, "scheme": "mqtts", "username": "mower"} | {k: tmp_path / v for k, v in own.items()}
+
+
+def test_a_ca_made_as_mosquitto_describes_is_explained_and_the_advice_works(
+    bundle, broker, tmp_path, monkeypatch, caplog
+):
+    def openssl(command):
+        subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
+
+    def strict(**options):  # as since Python 3.13
+        context = default_context(**options)
+        context.verify_flags |= ssl.VERIFY_X509_STRICT
+        return context
+
+    default_context = ssl.create_default_context
+    monkeypatch.setattr(ssl, "create_default_context", strict)
+    new_key = "openssl req -new -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+    openssl(f"{new_key} -x509 -days 2 -extensions v3_ca -keyout ca.key -out ca.crt -subj /CN=authority")
+    openssl(f"{new_key} -keyout server.key -out server.csr -subj /CN=localhost")
+    openssl(
+        "openssl x509 -req -in server.csr -CA ca.crt -CAkey ca.key -CAcreateserial -out server.crt -days 2"
+    )
+    port = free_port()
+    broker.settings += [f"listener {port} 127.0.0.1", "allow_anonymous true"]
+    broker.settings += [f"certfile {tmp_path / 'server.crt'}", f"keyfile {tmp_path / 'server.key'}"]
+    config = MqttConfig(f"mqtts://localhost:{port}", ca_file=tmp_path / "ca.crt")
+    with closing(Peer(broker.start())) as peer, closing(Mqtt(session_for(bundle), config)):
+        advice = wait_until(lambda: re.search(r"3\.13.*(openssl req .*cRLSign)", caplog.text))
+        openssl(advice[1] + " -subj /CN=authority")
+        peer.expect("online")
 
 
 def test_tls_with_credentials_from_a_file_or_the_environment(bundle, guarded, peer, monkeypatch, caplog):

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import codecs
+import math
 import os
 import select
 
+from edgepc_device.agent.loop import seconds_until
 from edgepc_device.agent.messages import LONGEST_MESSAGE, Message, encode, parse
 from edgepc_device.agent.session import Session
 
-CHUNK = 1 << 16
+CHUNK = 1 << 16  # bytes that are read at once: what a pipe holds
+BLANK = b" \t\r" + codecs.BOM_UTF8
 
 
 def _read(line: bytes) -> Message | ValueError | None:
     """A line's message, or what is wrong with it. None if it is blank."""
-    if len(line) <= LONGEST_MESSAGE and not line.strip(b" \t\r\xef\xbb\xbf"):
+    if len(line) <= LONGEST_MESSAGE and not line.strip(BLANK):
         return None
     try:
         return parse(line)
@@ -24,7 +28,11 @@ def _read(line: bytes) -> Message | ValueError | None:
 class Lines:
     def __init__(self, session: Session, source: int, sink: int, stop: int) -> None:
         """`stop` becomes readable when the agent must end, even if nobody takes its replies."""
-        self._session, self._source, self._sink, self._stop = session, source, sink, stop
+        self.due = math.inf
+        self._session = session
+        self._source = source
+        self._sink = sink
+        self._stop = stop
         self._partial = b""
         self._line = 0
 
@@ -33,11 +41,12 @@ class Lines:
 
     def pump(self) -> bool:
         """Answer what has come. False once the input has ended, or the replies have no reader."""
-        chunk = os.read(self._source, CHUNK)
+        chunk = self._receive()
         *lines, rest = (self._partial + chunk).split(b"\n") if chunk else (self._partial, b"")
         self._partial = rest[: LONGEST_MESSAGE + 1]  # enough for `parse` to refuse it
         # Parsing, answering and encoding each take their turn over all lines, which suits the CPU's caches.
-        messages, replies = list(map(_read, lines)), list[Message]()
+        messages = [_read(line) for line in lines]
+        replies: list[Message] = []
         for message in messages:
             self._line += 1
             if message is None:
@@ -55,18 +64,36 @@ class Lines:
                 replies.append(reply)
         return self._send(replies) and bool(chunk)
 
+    def close(self) -> None:
+        """Nothing to do: the descriptors belong to the caller."""
+
+    def _receive(self) -> bytes:
+        try:
+            return os.read(self._source, CHUNK)
+        except ConnectionError:  # The input is a socket, whose other end has gone.
+            return b""
+
     def _send(self, replies: list[Message]) -> bool:
         data = memoryview("\n".join([*map(encode, replies), ""]).encode())
         replies.clear()
         while data:
-            if not select.select([self._stop], [self._sink], [])[1]:
+            if not self._wait_for_reader():
                 return False
             try:
                 # A pipe that is ready takes this much without blocking.
-                data = data[os.write(self._sink, data[: select.PIPE_BUF]) :]
-            except BrokenPipeError:
+                written = os.write(self._sink, data[: select.PIPE_BUF])
+            except ConnectionError:
                 return False
+            except OSError as error:
+                raise OSError(error.errno, error.strerror, "standard output") from None
+            data = data[written:]
         return True
 
-    def close(self) -> None:
-        """Nothing to do: the descriptors belong to the caller."""
+    def _wait_for_reader(self) -> bool:
+        """Saves go on meanwhile, however long the reader stalls. False if the agent must end."""
+        saver = self._session.stream.saver
+        while True:
+            stopped, writable, _ = select.select([self._stop], [self._sink], [], seconds_until(saver.due))
+            if writable or stopped:
+                return bool(writable)
+            saver.tick()
