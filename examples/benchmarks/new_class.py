@@ -4,31 +4,44 @@ from __future__ import annotations
 
 import argparse
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+from sklearn.model_selection import StratifiedGroupKFold
 
 from edgepc import CircuitClassifier
 from edgepc_device import Runtime
 from edgepc_device.model.circuit import Floats, Ints
-from examples.benchmarks.shift_sets import read_episodes
+from examples.benchmarks.raw_signals import borealtc_windows
+from examples.benchmarks.shift_sets import Table, read_episodes
 from examples.tables import markdown
 
 LABELS = (5, 20, 50)
 RULES = ("flow", "centroid", "grow")
+SEEDS = 3
+FOLDS = 5
+CONSECUTIVE = 20  # windows: one press of a button
+RUNS_PER_FOLD = 3  # that each teach the terrain, one at a time
 
 
-def leave_out(X: Floats, y: Ints, new: int, seed: int) -> list[list[tuple[float, float]]]:
-    """For each rule and number of labels: the new class's recall, and the others' loss of accuracy."""
-    train, stream, test = np.split(
-        np.random.default_rng(seed).permutation(len(y)), [len(y) // 2, len(y) * 7 // 10]
-    )
-    train, stream, old, fresh = (
-        train[y[train] != new],
-        stream[y[stream] == new],
-        test[y[test] != new],
-        test[y[test] == new],
-    )
+def teach(runtime: Runtime, rows: Floats, new: int, test: Table) -> tuple[float, float]:
+    """The new class's recall, and the points of accuracy that the others lose."""
+    X, y = test
+    before = runtime.predict(X) == y
+    for row in rows:
+        runtime.update(row[None], [new])
+    after = runtime.predict(X) == y
+    is_new = y == new
+    return 100 * after[is_new].mean(), 100 * (before[~is_new].mean() - after[~is_new].mean())
+
+
+def from_scattered_rows(X: Floats, y: Ints, new: int, seed: int) -> list[list[tuple[float, float]]]:
+    """`teach` for each rule and number of labels. The rows are split at random."""
+    order = np.random.default_rng(seed).permutation(len(y))
+    train, stream, test = np.split(order, [len(y) // 2, len(y) * 7 // 10])
+    train = train[y[train] != new]
+    stream = stream[y[stream] == new]
     results = []
     with tempfile.TemporaryDirectory() as folder:
         CircuitClassifier(random_state=seed).fit(X[train], y[train]).export(folder)
@@ -36,36 +49,62 @@ def leave_out(X: Floats, y: Ints, new: int, seed: int) -> list[list[tuple[float,
             scores = []
             for count in LABELS:
                 runtime = Runtime.load(folder, rule=rule)
-                before = np.mean(runtime.predict(X[old]) == y[old])
-                for row in stream[:count]:
-                    runtime.update(X[row : row + 1], [new])
-                scores.append(
-                    (
-                        np.mean(runtime.predict(X[fresh]) == new),
-                        before - np.mean(runtime.predict(X[old]) == y[old]),
-                    )
-                )
+                scores.append(teach(runtime, X[stream[:count]], new, (X[test], y[test])))
             results.append(scores)
     return results
 
 
+def scattered_table(data: Path) -> list[dict[str, object]]:
+    episode = read_episodes(data, "terrain")[0]
+    X, y = map(np.concatenate, zip(*vars(episode).values(), strict=True))
+    terrains = np.unique(y).tolist()
+    means = np.mean(
+        [from_scattered_rows(X, y, new, seed) for new in terrains for seed in range(SEEDS)], axis=0
+    )
+    table = []
+    for rule, scores in zip(RULES, means, strict=True):
+        line: dict[str, object] = {"rule": rule}
+        for count, (recall, loss) in zip(LABELS, scores, strict=True):
+            line[f"{count} labels: recall, points lost"] = f"{recall:.1f}%, {loss:.1f}"
+        table.append(line)
+    return table
+
+
+def from_one_run(X: Floats, y: Ints, runs: Ints, new: int) -> Iterator[tuple[float, float]]:
+    """`teach` from the start of a run that is neither trained on nor tested, for each fold of runs."""
+    for known, test in StratifiedGroupKFold(FOLDS, shuffle=True, random_state=0).split(X, y, runs):
+        if new not in y[test]:
+            continue
+        train = known[y[known] != new]
+        teachers, lengths = np.unique(runs[known][y[known] == new], return_counts=True)
+        with tempfile.TemporaryDirectory() as folder:
+            CircuitClassifier(random_state=0).fit(X[train], y[train], runs[train]).export(folder)
+            for run in teachers[lengths >= CONSECUTIVE][:RUNS_PER_FOLD]:
+                yield teach(Runtime.load(folder), X[runs == run][:CONSECUTIVE], new, (X[test], y[test]))
+
+
+def by_run_table(data: Path) -> list[dict[str, object]]:
+    windows = borealtc_windows(data)
+    X = np.ascontiguousarray(windows.X, np.float64)
+    names, y = np.unique(np.asarray(windows.y), return_inverse=True)
+    runs = np.unique(np.asarray(windows.groups), return_inverse=True)[1]
+    scores = {}
+    for new, name in enumerate(names):
+        recalls, losses = np.transpose(list(from_one_run(X, y, runs, new)))
+        scores[name] = [recalls.mean(), losses.mean(), losses.max()]
+    scores["mean"] = np.mean(list(scores.values()), axis=0)
+    columns = ("recall on other runs, %", "points lost", "points lost at worst")
+    return [{"left out": name} | dict(zip(columns, line, strict=True)) for name, line in scores.items()]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, help="the folder that holds shift/")
-    episode = read_episodes(parser.parse_args().data, "terrain")[0]
-    X, y = map(np.concatenate, zip(*vars(episode).values(), strict=True))
-    means = 100 * np.mean(
-        [leave_out(X, y, new, seed) for new in np.unique(y).tolist() for seed in range(3)], axis=0
+    parser.add_argument(
+        "--data", type=Path, required=True, help="the folder that holds shift/ and borealtc_signals.npz"
     )
-    table = [
-        {"rule": rule}
-        | {
-            f"{count} labels: recall, points lost": f"{recall:.1f}%, {loss:.1f}"
-            for count, (recall, loss) in zip(LABELS, scores, strict=True)
-        }
-        for rule, scores in zip(RULES, means, strict=True)
-    ]
-    print(markdown(table))
+    data = parser.parse_args().data
+    print(markdown(scattered_table(data)), flush=True)
+    print(markdown(by_run_table(data)))
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ from edgepc_device import Runtime
 from edgepc_device.learning.trees.budget import size_in_bytes
 from edgepc_device.learning.trees.tree import unpack
 from edgepc_device.storage.bundle import read_bundle
+from edgepc_device.storage.carry_over import carry_over
 from support.commands import contents, edgepc, refusal
 from support.fleet import KNOWN, ROWS, assert_close, expected, merged, moments, teach
 from support.sensors import sensor_table
@@ -177,3 +178,59 @@ def test_refusals_name_the_state_and_write_nothing(bundle, tmp_path):
     assert "not just a bundle" in refusal("merge", bundle, good, "-o", good)
     assert f"left out {empty}" in edgepc("merge", bundle, good, empty, "-o", new).err
     assert "another bundle" in refusal("merge", new, good, "-o", tmp_path / "third")
+
+
+def misspelt(bundle, state, rule="flow"):
+    """A device whose owner mistyped gravel, and tried a class called test."""
+    return teach(bundle, state, 80, 1, ("grass", "Gravle", "paving", "test"), rule, shift=0.5)
+
+
+@pytest.mark.parametrize("rule", ["flow", "centroid", "grow"])
+def test_a_mistyped_class_is_renamed_or_dropped_for_good(bundle, tmp_path, rule):
+    mine = misspelt(bundle, tmp_path / "mine", rule)
+    other = teach(bundle, tmp_path / "other", 60, 2, rule=rule, shift=0.5)
+    new = tmp_path / "new"
+    result = edgepc("merge", bundle, mine, other, "--rename", "gravle", "gravel", "--drop", "test", "-o", new)
+    assert "120 rows from 2 devices" in result.out
+    carry_over(bundle, mine, new, tmp_path / "carried")
+    X, y = sensor_table(300, 0.5, 5)
+    for runtime in (Runtime.load(new, rule=rule), Runtime.load(new, tmp_path / "carried")):
+        assert runtime.classes == list(KNOWN)
+        assert np.mean(runtime.predict(X) == y) > 0.97
+    if rule == "flow":
+        tables = sensor_table(80, 0.5, 1, (*KNOWN, "test")), sensor_table(60, 0.5, 2)
+        borrowed_rows = 0.1
+        assert moments(new)["gravel"][0] == pytest.approx(90 + borrowed_rows, abs=0.05)
+        np.testing.assert_allclose(moments(new)["gravel"], expected(bundle, "gravel", *tables), atol=0.3)
+
+
+def test_a_renamed_class_joins_one_of_another_shape_or_takes_a_new_name(tmp_path):
+    X, y = sensor_table(600)
+    kept = (y == "grass") | (np.arange(600) < 150)
+    CircuitClassifier(random_state=0).fit(X[kept], y[kept]).export(bundle := tmp_path / "bundle")
+    runtime = Runtime.load(bundle, state := tmp_path / "state")
+    rows = X[y == "grass"] - 1.0
+    runtime.update(rows[:100], ["pavng"] * 100)
+    runtime.save()
+    paving_rows = min(50, np.sum(y[kept] == "paving"))
+    for name, classes, given in [("paving", list(KNOWN), paving_rows), ("slabs", [*KNOWN, "slabs"], 0)]:
+        edgepc("merge", bundle, state, "--rename", "pavng", name, "-o", new := tmp_path / name)
+        runtime = Runtime.load(new)
+        assert runtime.classes == classes
+        assert moments(new)[name][0] == pytest.approx(100 + given, abs=0.2)
+        assert np.mean(Runtime.load(new).predict_proba(rows[100:])[:, classes.index(name)]) > 0.2
+
+
+def test_what_cannot_be_dropped_or_renamed_is_refused(bundle, tmp_path):
+    mine = misspelt(bundle, tmp_path / "mine")
+    only = teach(bundle, tmp_path / "only", classes=("test",))
+    for arguments, words in [
+        ([mine, "--drop", "grass"], "in the bundle already"),
+        ([mine, "--drop", "tset"], "Did you mean 'test'"),
+        ([mine, "--drop", "test", "--rename", "test", "ice"], "twice"),
+        ([mine, "--drop", "test", "--rename", "gravle", "test"], "itself dropped or renamed"),
+        ([mine, "--rename", "test", " "], "1 to 256 characters"),
+        ([only, "--drop", "test"], "only classes that are dropped"),
+    ]:
+        assert words in refusal("merge", bundle, *arguments, "-o", tmp_path / "new")
+    assert not (tmp_path / "new").exists()

@@ -3,15 +3,19 @@
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 from edgepc import CircuitClassifier, CircuitDensity
+from edgepc.estimators import fitted_model
 from edgepc_device import Runtime
 from edgepc_device.learning.fleet.carry import MOST_CARRIED
+from edgepc_device.model.notes.windows import Signal, WindowSpec
 from edgepc_device.storage.carry_over import carry_over
 from edgepc_device.storage.learner import open_learner
+from edgepc_export import write_bundle
 from support.commands import contents, edgepc
 from support.fleet import KNOWN, ROWS, assert_close, expected, merged, moments, teach
 from support.sensors import sensor_table
@@ -217,3 +221,29 @@ def test_the_agent_carries_over_with_the_device_package_alone(bundle, tmp_path):
     result = subprocess.run([sys.executable, "-c", script, *arguments], capture_output=True, text=True)
     assert result.returncode == 0 and "To roll back" in result.stderr, result.stderr
     assert accuracy(new, tmp_path / "next") > 0.95
+
+
+def with_windows(path, seconds=1.0, rate=40.0, extent=1.0, hop=np.nan):
+    """A bundle whose features come from one raw signal."""
+    spec = WindowSpec(seconds, (Signal.fitted("az", rate, extent, seconds),), hop=hop)
+    X, y = sensor_table()
+    X.columns = spec.features
+    model = fitted_model(CircuitClassifier(random_state=0).fit(X, y))
+    write_bundle(replace(model, notes=replace(model.notes, windows=spec)), path)
+    return path
+
+
+def test_windows_whose_features_only_share_their_names_are_refused(tmp_path):
+    old = with_windows(tmp_path / "old")
+    runtime = Runtime.load(old, mine := tmp_path / "mine")
+    runtime.update([[0.0] * 6], ["grass"])
+    runtime.save()
+    for change, words in [
+        ({"rate": 80.0}, "the bands of 'az', with edges at 0, 2.5, 5, 10, 20 Hz and at 0, 5"),
+        ({"seconds": 2.0}, "their windows"),
+        ({"extent": 1000.0}, "the least spread of 'az'"),
+    ]:
+        with pytest.raises(ValueError, match=f"{words}.*--windows-of"):
+            carried(old, mine, with_windows(tmp_path / "new", **change))
+    alike = with_windows(tmp_path / "new", rate=40.1, extent=1.5, hop=0.5)
+    assert Runtime.load(alike, carried(old, mine, alike)).status()["updates"] == 1
