@@ -152,11 +152,13 @@ def log_joint(model, rows):
     """(rows, classes): log p(x, y) under the mixture of a model's branches."""
     mixed = np.full((len(rows), len(model.class_prior)), -np.inf)
     total = np.zeros(len(model.class_prior))
-    for branch in model.branches:
+    for index, branch in enumerate(model.branches):
         if branch.weight:
-            weighted = log_likelihood(branch.circuit, rows) + math.log(branch.weight)
-            mixed[:, branch.classes] = np.logaddexp(mixed[:, branch.classes], weighted)
-            total[branch.classes] += branch.weight
+            has_say = ~np.isin(branch.classes, model.overruled if index == 0 else ())
+            classes = branch.classes[has_say]
+            weighted = log_likelihood(branch.circuit, rows)[:, has_say] + math.log(branch.weight)
+            mixed[:, classes] = np.logaddexp(mixed[:, classes], weighted)
+            total[classes] += branch.weight
     return mixed - np.log(total) + np.log(model.class_prior)
 
 

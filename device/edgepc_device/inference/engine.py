@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import NDArray
 
-from edgepc_device.inference.kernels.arena import aligned_zeros
+from edgepc_device.inference.kernels.arena import Arena
 from edgepc_device.inference.kernels.derive import derive
 from edgepc_device.inference.kernels.flow import INVALID, learn
 from edgepc_device.inference.kernels.plan import lay_out
@@ -27,6 +26,7 @@ from edgepc_device.model.circuit import Floats
 from edgepc_device.model.model import Model
 
 BATCH_ROWS = 100  # From here on, vector lanes hold rows instead of units.
+LITTLE_WORK = 10**8  # rows times parameters. One by one they take some 20 ms; compiling takes a second.
 NO_ANSWERS = np.zeros((0, 0))  # for a caller that only wants rows learned
 
 _empty = np.empty  # Looking it up would show in the time of one row.
@@ -37,30 +37,28 @@ Labels = NDArray[np.intp]
 
 
 class Engine:
-    """Evaluates a valid model on rows from `Schema.encode`. Rules change its local statistics in place."""
+    """Evaluates a valid model on rows from `Schema.encode`. Rules change its local statistics in place.
 
-    def __init__(self, model: Model) -> None:
+    A caller that knows about how many rows it will ever ask for gives `expected_rows`. If those are little
+    work, they go one by one, and the kernel for batches need not be compiled.
+    """
+
+    def __init__(self, model: Model, expected_rows: int | None = None) -> None:
         self.model = model
         plan = lay_out(model)
         self.memory = plan.memory  # the first argument of a kernel
         self.buffers = plan.memory.buffers
-        self.scores = (
-            plan.scores
-        )  # the decayed counts of labelled rows, and of the factory's and the model's hits
+        self.scores = plan.scores  # see `layout.SCORED`
         self.record = plan.track_record  # see kernels/trust.py
         self._fields = plan.fields
         self._classes = len(model.class_prior)
         self._one_answer = (1, self._classes)
+        parameters = sum(len(branch.circuit.stats) for branch in model.branches)
+        self._uses_batches = expected_rows is None or expected_rows * parameters > LITTLE_WORK
         for index, branch in enumerate(model.branches):
             derive(self.memory, index, np.arange(len(branch.circuit)))
-
-    @cached_property
-    def _predict(self) -> Any:
-        return predict.unchecked_for(self.memory.type)
-
-    @cached_property
-    def _learn(self) -> Any:
-        return learn.unchecked_for(self.memory.type)
+        self._predict = predict.unchecked_for(self.memory.type)
+        self._learn: Any = None  # compiled for the first row that is learned
 
     def rederive(self, blocks: Sequence[int]) -> None:
         """Take up changes to the statistics of some blocks of the last branch."""
@@ -109,6 +107,8 @@ class Engine:
 
         Returns 0, unless the rule is due to review the model. Then it stops, and returns the rows learned.
         """
+        if self._learn is None:
+            self._learn = learn.unchecked_for(self.memory.type)
         learned = self._learn(self.memory, rows, labels, worth, out)
         if learned == INVALID:
             self.refuse(rows)
@@ -125,11 +125,11 @@ class Engine:
             out[:, : given.shape[1]] = given
             return self._row_by_row(rows, out, wanted | FACTORY_GIVEN)
         out = np.empty((len(rows), columns))
-        if len(rows) < BATCH_ROWS or wanted == UNITS:
+        if len(rows) < BATCH_ROWS or wanted == UNITS or not self._uses_batches:
             return self._row_by_row(rows, out, wanted)
         size = workspace_size(int(self._fields["place_count"]), int(self._fields["widest"]))
         left_out = np.empty(len(rows), np.intp)
-        count = predict_batch(self.memory, rows, out, wanted, aligned_zeros(size, np.float32), left_out)
+        count = predict_batch(self.memory, rows, out, wanted, Arena().zeros(size, np.float32), left_out)
         if count == len(rows):
             return self._row_by_row(rows, out, wanted)
         if count:

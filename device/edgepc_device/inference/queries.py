@@ -22,39 +22,78 @@ class Queries:
     def score_conditional(self, X: Any, query: Any, y: Any = None) -> Floats:
         """log p(the queried values | the other values) of each row. Missing values are marginalised.
 
-        Args:
-            X: the rows.
-            query: feature names, or booleans in the shape of X or of one of its rows.
-            y: the class, if it is known: one label, or one for each row.
+        Parameters
+        ----------
+        X : array-like or data frame of shape (rows, features)
+            The rows. NaN and None are missing.
+        query : list of str, or array-like of bool
+            The queried values: feature names, or booleans in the shape of X or of one of its rows.
+        y : label or array-like of shape (rows,), optional
+            A classifier's class, if it is known: one for all rows, or one for each.
+
+        Returns
+        -------
+        ndarray of shape (rows,)
+            Log-probabilities, or log-densities in the units of the input.
         """
         engine = self._engine()
         rows = self._evidence(X)
         evidence = np.where(_mask(engine.model.schema, X, query, len(rows)), np.nan, rows)
         labels = _labels(engine.model.classes, y, len(rows))
-        classes = np.arange(max(1, len(engine.model.classes)))
-        allowed = (labels[:, None] == classes) | (labels[:, None] == ANY_CLASS)
-        both, given = (
-            np.logaddexp.reduce(np.where(allowed, engine.log_joint(part), -np.inf), axis=1)
-            for part in (rows, evidence)
-        )
-        return both - given
+        return _log_prob_with(engine, rows, labels) - _log_prob_with(engine, evidence, labels)
 
     def complete(self, X: Any, y: Any = None) -> Any:
-        """X with the most probable completion of each row, as the max-product algorithm approximates it."""
+        """X with the most probable completion of each row, as the max-product algorithm approximates it.
+
+        Parameters
+        ----------
+        X : array-like or data frame of shape (rows, features)
+            The rows. NaN and None are missing.
+        y : label or array-like of shape (rows,), optional
+            A classifier's class, if it is known: one for all rows, or one for each.
+
+        Returns
+        -------
+        ndarray or data frame of shape (rows, features)
+            A copy of X with nothing missing. An estimator gives a data frame for a data frame.
+        """
         return self._filled(X, y, "mode")
 
     def impute(self, X: Any, y: Any = None) -> Any:
-        """X with each missing value at its conditional mean, or its most probable value if a category."""
+        """X with each missing value at its conditional mean, or its most probable value if a category.
+
+        Parameters
+        ----------
+        X : array-like or data frame of shape (rows, features)
+            The rows. NaN and None are missing.
+        y : label or array-like of shape (rows,), optional
+            A classifier's class, if it is known: one for all rows, or one for each.
+
+        Returns
+        -------
+        ndarray or data frame of shape (rows, features)
+            A copy of X with nothing missing. An estimator gives a data frame for a data frame.
+        """
         return self._filled(X, y, "mean")
 
     def sample(self, n_samples: int = 1, X: Any = None, y: Any = None, random_state: Any = None) -> Any:
         """Rows drawn from the model.
 
-        Args:
-            n_samples: how many; with X, how many for each of its rows, one row's after the other.
-            X: evidence. Its values are kept, and the missing ones are drawn given those.
-            y: the class to draw from: one label, or one for each row of X.
-            random_state: a seed, or a numpy generator.
+        Parameters
+        ----------
+        n_samples : int, default=1
+            How many rows to draw. With X, how many for each of its rows.
+        X : array-like or data frame of shape (rows, features), optional
+            Evidence. Its values are kept, and the missing ones are drawn given those.
+        y : label or array-like of shape (rows,), optional
+            The class to draw from: one for all rows of X, or one for each.
+        random_state : int or numpy.random.Generator, optional
+            A seed gives the same rows each time.
+
+        Returns
+        -------
+        ndarray or data frame of shape (n_samples * rows, features)
+            The draws for one row of X come together.
         """
         if not isinstance(n_samples, numbers.Integral) or n_samples < 1:
             raise ValueError(
@@ -89,6 +128,14 @@ class Queries:
         words = (word for feature in self._engine().model.schema.features for word in feature.categories)
         exact = all(not isinstance(word, str) and float(word) == word for word in words)
         return np.array(columns, dtype=np.float64 if exact else object).T
+
+
+def _log_prob_with(engine: Engine, rows: Floats, labels: Ints) -> Floats:
+    """log p(x, y) of each row, or log p(x) where its label is `ANY_CLASS`."""
+    log_joint = engine.log_joint(rows)
+    label_column = labels[:, None]
+    allowed = (label_column == np.arange(log_joint.shape[1])) | (label_column == ANY_CLASS)
+    return np.logaddexp.reduce(np.where(allowed, log_joint, -np.inf), axis=1)
 
 
 def decode(schema: Schema, rows: Floats) -> list[NDArray[Any]]:
@@ -127,13 +174,15 @@ def _mask(schema: Schema, X: Any, query: Any, rows: int) -> NDArray[np.bool_]:
     """The queried features, in the schema's order. Booleans follow the columns of X, or their own."""
     cells = np.atleast_1d(np.asarray(list(query) if isinstance(query, set | frozenset) else query))
     if cells.ndim == 1 and all(isinstance(cell, str) for cell in cells):
-        return np.isin(
-            np.arange(len(schema)), [_find(schema.names, name, "feature") for name in cells.tolist()]
-        )
+        queried = [_find(schema.names, name, "feature") for name in cells.tolist()]
+        return np.isin(np.arange(len(schema)), queried)
     if cells.dtype != bool and not all(isinstance(cell, bool | np.bool_) for cell in cells.flat):
         raise ValueError("query must be feature names, or booleans that are True for the queried values")
-    names = next((table.columns for table in (query, X) if schema.named and hasattr(table, "columns")), None)
+    frames = [table for table in (query, X) if hasattr(table, "columns")]
+    names = frames[0].columns if frames and schema.named else None
     width = len(schema if names is None else names)
     if cells.shape not in ((width,), (rows, width)):
         raise ValueError(f"query must have shape {(width,)} or {(rows, width)}, but has shape {cells.shape}")
-    return cells[..., slice(None) if names is None else schema.match(names)].astype(bool)
+    if names is not None:
+        cells = cells[..., schema.match(names)]
+    return cells.astype(bool)

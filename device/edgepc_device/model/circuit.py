@@ -113,8 +113,10 @@ class Inputs:
 
     def learnable(self, rows: NDArray[Any]) -> Floats:
         """Encoded rows as values to learn from: transformed, and missing where they are out of range."""
-        values, limit = self.transform(rows), self.limit
-        values[(values > limit) | (values < np.where(self.family == Family.REAL, -limit, 0))] = np.nan
+        values = self.transform(rows)
+        highest = self.limit
+        lowest = np.where(self.family == Family.REAL, -highest, 0)
+        values[(values > highest) | (values < lowest)] = np.nan
         discrete = values[:, self.size > 0]
         values[:, self.size > 0] = np.where(discrete == np.floor(discrete), discrete, np.nan)
         return values
@@ -139,6 +141,10 @@ class Prior:
     def packed(self) -> Floats:
         """As `Circuit.priors` holds it."""
         return np.concatenate([[self.strength, self.floor, self.dof], self.spread])
+
+    @classmethod
+    def unpacked(cls, packed: Floats) -> Prior:
+        return cls(float(packed[STRENGTH]), float(packed[FLOOR]), float(packed[DOF]), packed[SPREAD:])
 
 
 NO_PRIOR = Prior()
@@ -173,7 +179,19 @@ class Block:
 
 def starts(sizes: NDArray[Any]) -> NDArray[np.int64]:
     """Where each of consecutive pieces starts, with the total as the last entry."""
-    return np.concatenate([[0], np.cumsum(sizes, dtype=np.int64)])
+    first = np.zeros(len(sizes) + 1, np.int64)
+    np.cumsum(sizes, dtype=np.int64, out=first[1:])
+    return first
+
+
+def triangle_size(side: Any) -> Any:
+    """The entries of a lower triangle, with its diagonal."""
+    return side * (side + 1) // 2
+
+
+def multivariate_stats(features: Any) -> Any:
+    """How many statistics a multivariate unit has."""
+    return SUMS + features + triangle_size(features)
 
 
 def _is_among(kinds: Ints, group: tuple[Kind, ...]) -> NDArray[np.bool_]:
@@ -183,6 +201,22 @@ def _is_among(kinds: Ints, group: tuple[Kind, ...]) -> NDArray[np.bool_]:
 
 def _join(pieces: Sequence[NDArray[Any]], dtype: type) -> NDArray[Any]:
     return np.concatenate([np.zeros(0, dtype), *map(np.ravel, pieces)]).astype(dtype, copy=False)
+
+
+def _pack_priors(blocks: Sequence[Block]) -> tuple[Floats, Ints]:
+    """The blocks' priors, with equal ones stored once, and where each block's starts."""
+    start_of_content: dict[bytes, int] = {}
+    start_of_prior: dict[Prior, int] = {}
+    size = 0
+    for prior in dict.fromkeys(block.prior for block in blocks):
+        packed = prior.packed()
+        content = packed.tobytes()
+        if content not in start_of_content:
+            start_of_content[content] = size
+            size += len(packed)
+        start_of_prior[prior] = start_of_content[content]
+    priors = np.frombuffer(b"".join(start_of_content)).copy()
+    return priors, np.array([start_of_prior[block.prior] for block in blocks], np.int32)
 
 
 @dataclass(frozen=True, eq=False)
@@ -206,24 +240,23 @@ class Circuit:
     def from_blocks(cls, inputs: Inputs, blocks: Sequence[Block], roots: Sequence[int]) -> Circuit:
         """Pack blocks, children first. The units of the `roots` blocks are the classes, in order."""
         width = np.array([block.width for block in blocks], np.int32)
-        first = starts(width)
-        empty = np.zeros(0)
-        packed = {prior: prior.packed().tobytes() for prior in dict.fromkeys(block.prior for block in blocks)}
-        distinct = list(dict.fromkeys(packed.values()))
-        place = dict(zip(distinct, starts(np.array([len(p) // 8 for p in distinct])), strict=False))
+        first_unit = starts(width)
+        priors, prior_start = _pack_priors(blocks)
+        clusterings = [block.clusters for block in blocks if block.clusters]
+        anchors = [block.clusters.anchor if block.clusters else Anchor.NONE for block in blocks]
         return cls(
             inputs=inputs,
-            roots=_join([np.arange(first[root], first[root + 1]) for root in roots], np.int32),
+            roots=_join([np.arange(first_unit[root], first_unit[root + 1]) for root in roots], np.int32),
             kind=np.array([block.kind for block in blocks], np.int8),
             width=width,
             fan=np.array([len(block.links) for block in blocks], np.int32),
-            prior_start=np.array([place[packed[block.prior]] for block in blocks], np.int32),
-            anchor=np.array([b.clusters.anchor if b.clusters else Anchor.NONE for b in blocks], np.int8),
+            prior_start=prior_start,
+            anchor=np.array(anchors, np.int8),
             links=_join([block.links for block in blocks], np.int32),
             stats=_join([block.stats for block in blocks], np.float64),
-            priors=np.frombuffer(b"".join(distinct)).copy(),
-            sizes=_join([b.clusters.sizes if b.clusters else empty for b in blocks], np.float64),
-            centroids=_join([b.clusters.centroids if b.clusters else empty for b in blocks], np.float32),
+            priors=priors,
+            sizes=_join([clusters.sizes for clusters in clusterings], np.float64),
+            centroids=_join([clusters.centroids for clusters in clusterings], np.float32),
         )
 
     def __len__(self) -> int:
@@ -256,13 +289,16 @@ class Circuit:
     @cached_property
     def unit_stats(self) -> NDArray[np.int64]:
         """How many statistics one unit of each block has."""
-        kind, fan, first = self.kind, self.fan.astype(np.int64), self.link_start[:-1]
+        kind = self.kind
+        fan = self.fan.astype(np.int64)
+        first = self.link_start[:-1]
         count = np.select(
             [kind == Kind.GAUSSIAN, kind == Kind.MULTIVARIATE, kind == Kind.BINOMIAL, kind == Kind.SUM],
-            [3 * fan, 1 + fan + fan * (fan + 1) // 2, 2 * fan, fan],
+            [GAUSSIAN_STATS * fan, multivariate_stats(fan), BINOMIAL_STATS * fan, fan],
         )
         einsum = kind == Kind.EINSUM
-        left, right = self.links[first[einsum]], self.links[first[einsum] + 1]
+        left = self.links[first[einsum]]
+        right = self.links[first[einsum] + 1]
         count[einsum] = self.width[left].astype(np.int64) * self.width[right]
         categorical = np.repeat(kind == Kind.CATEGORICAL, fan)
         values = np.zeros(len(self.links), np.int64)
@@ -277,7 +313,7 @@ class Circuit:
     def prior_size(self) -> NDArray[np.int64]:
         fan = self.fan.astype(np.int64)
         real = [self.kind == Kind.GAUSSIAN, self.kind == Kind.MULTIVARIATE]
-        return 3 + np.select(real, [fan, fan * (fan + 1) // 2])
+        return SPREAD + np.select(real, [fan, triangle_size(fan)])
 
     @cached_property
     def size_start(self) -> NDArray[np.int64]:
@@ -286,17 +322,21 @@ class Circuit:
 
     @cached_property
     def centroid_count(self) -> NDArray[np.int64]:
-        before = starts(self.sizes > 0)[self.size_start]
-        used = (before[1:] - before[:-1]) * self.has_weights
-        return np.where(self.anchor == Anchor.UNIT, self.width, used)
+        edges_with_rows = np.diff(starts(self.sizes > 0)[self.size_start])
+        return np.where(self.anchor == Anchor.UNIT, self.width, edges_with_rows * self.has_weights)
 
     @cached_property
     def centroid_start(self) -> NDArray[np.int64]:
-        return starts(self.centroid_count * np.array([scope.bit_count() for scope in self.scope_bits]))
+        scope_sizes = np.array([scope.bit_count() for scope in self.scope_bits])
+        return starts(self.centroid_count * scope_sizes)
+
+    def links_of(self, block: int) -> Ints:
+        return self.links[self.link_start[block] : self.link_start[block + 1]]
 
     @cached_property
     def link_lists(self) -> list[list[int]]:
-        links, first = self.links.tolist(), self.link_start.tolist()
+        links = self.links.tolist()
+        first = self.link_start.tolist()
         return [links[first[block] : first[block + 1]] for block in range(len(self))]
 
     @cached_property
@@ -318,7 +358,8 @@ class Circuit:
     @cached_property
     def root_blocks(self) -> list[int]:
         """The blocks that hold the roots, as `from_blocks` takes them."""
-        return list(dict.fromkeys((np.searchsorted(self.unit_start, self.roots, "right") - 1).tolist()))
+        owners = np.searchsorted(self.unit_start, self.roots, "right") - 1
+        return list(dict.fromkeys(owners.tolist()))
 
     def below(self, unit: int) -> list[int]:
         """The blocks that a unit depends on, its own included, in ascending order."""
@@ -333,30 +374,33 @@ class Circuit:
 
     def blocks(self) -> list[Block]:
         """The blocks. Their arrays are views of this circuit's."""
-        priors: dict[tuple[int, int], Prior] = {}
+        priors: dict[tuple[int, int], Prior] = {}  # Blocks that share a prior get the same object.
         blocks = []
         for index, kind in enumerate(map(Kind, self.kind.tolist())):
-            links = self.links[self.link_start[index] : self.link_start[index + 1]]
-            width = int(self.width[index])
-            shape: tuple[int, ...] = (self.unit_stats[index],)
-            if kind in (Kind.GAUSSIAN, Kind.BINOMIAL):
-                shape = (len(links), -1)
-            elif kind == Kind.EINSUM:
-                shape = tuple(self.width[links])
-            stats = self.stats[self.stat_start[index] : self.stat_start[index + 1]].reshape(width, *shape)
-            start, size = place = int(self.prior_start[index]), int(self.prior_size[index])
-            if place not in priors:
-                strength, floor, dof = self.priors[start : start + 3].tolist()
-                priors[place] = Prior(strength, floor, dof, self.priors[start + 3 : start + size])
-            blocks.append(Block(kind, links, stats, priors[place], self._clusters(index)))
+            start = int(self.prior_start[index])
+            end = start + int(self.prior_size[index])
+            if (start, end) not in priors:
+                priors[start, end] = Prior.unpacked(self.priors[start:end])
+            stats = self._stats(index, kind)
+            blocks.append(Block(kind, self.links_of(index), stats, priors[start, end], self._clusters(index)))
         return blocks
+
+    def _stats(self, block: int, kind: Kind) -> Floats:
+        stats = self.stats[self.stat_start[block] : self.stat_start[block + 1]]
+        width = self.width[block]
+        if kind in (Kind.GAUSSIAN, Kind.BINOMIAL):
+            return stats.reshape(width, self.fan[block], -1)
+        if kind == Kind.EINSUM:
+            return stats.reshape(width, *self.width[self.links_of(block)])
+        return stats.reshape(width, self.unit_stats[block])
 
     def _clusters(self, block: int) -> Clusters | None:
         if self.anchor[block] == Anchor.NONE:
             return None
         sizes = self.sizes[self.size_start[block] : self.size_start[block + 1]]
         centroids = self.centroids[self.centroid_start[block] : self.centroid_start[block + 1]]
-        shape = self.centroid_count[block], self.scope_bits[block].bit_count()
         return Clusters(
-            sizes.reshape(self.width[block], -1), centroids.reshape(shape), Anchor(self.anchor[block])
+            sizes.reshape(self.width[block], -1),
+            centroids.reshape(self.centroid_count[block], self.scope_bits[block].bit_count()),
+            Anchor(self.anchor[block]),
         )

@@ -4,69 +4,84 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
-from edgepc_device.model.circuit import Block, Circuit, Floats, Kind, Prior
+from edgepc_device.model.circuit import COUNT, Block, Circuit, Floats, Kind, Prior
 
 Part = tuple[Circuit, int]  # a circuit, and one of its root blocks
 
 
 def parts(circuit: Circuit) -> list[Part]:
+    """One for each root block, in the order of the classes."""
     return [(circuit, root) for root in circuit.root_blocks]
 
 
 def assemble(chosen: Iterable[Part]) -> Circuit:
     """One circuit with the roots of these parts, whose inputs are equal. Blocks keep their order."""
     chosen = list(chosen)
-    sources = {circuit: circuit.blocks() for circuit in dict.fromkeys(circuit for circuit, _ in chosen)}
+    circuits = dict.fromkeys(circuit for circuit, _ in chosen)
+    sources = {circuit: circuit.blocks() for circuit in circuits}
     blocks: list[Block] = []
     places: dict[Part, int] = {}
     for circuit, root in chosen:
         for index in circuit.below(circuit.unit_start[root]):
-            if (circuit, index) not in places:
-                block = sources[circuit][index]
-                if not block.kind.is_leaf:
-                    block = replace(
-                        block, links=np.array([places[circuit, child] for child in block.links.tolist()])
-                    )
-                places[circuit, index] = len(blocks)
-                blocks.append(block)
-    return Circuit.from_blocks(chosen[0][0].inputs, blocks, [places[part] for part in chosen])
+            if (circuit, index) in places:
+                continue
+            block = sources[circuit][index]
+            if not block.kind.is_leaf:
+                children = [places[circuit, child] for child in block.links.tolist()]
+                block = replace(block, links=np.array(children))
+            places[circuit, index] = len(blocks)
+            blocks.append(block)
+    inputs = next(iter(circuits)).inputs
+    return Circuit.from_blocks(inputs, blocks, [places[part] for part in chosen])
 
 
 def single_class(circuit: Circuit, root: int) -> Circuit:
     """The circuit of the root with this index. Blocks that hold all classes are cut down to its unit."""
-    source, unit = circuit.blocks(), int(circuit.roots[root])
-    below = circuit.below(unit)
-    lane = unit - int(circuit.unit_start[below[-1]])
-    # Sums and products hand unit k down to their children. An einsum needs its children whole.
-    wanted = {(below[-1], True)}
+    source = circuit.blocks()
+    below = circuit.below(int(circuit.roots[root]))
+    top = below[-1]
+    unit = int(circuit.roots[root] - circuit.unit_start[top])
+    wanted = {_Piece(top, is_cut=True)}
     for index in reversed(below):
-        for cut in (True, False):
-            if (index, cut) in wanted and not source[index].kind.is_leaf:
-                wanted |= {
-                    (child, cut and source[index].kind != Kind.EINSUM) for child in circuit.link_lists[index]
-                }
-    places = {key: place for place, key in enumerate(sorted(wanted))}
+        for piece in wanted & {_Piece(index, is_cut=True), _Piece(index, is_cut=False)}:
+            wanted.update(_children(source[index], piece))
+    places = {piece: place for place, piece in enumerate(sorted(wanted))}
     blocks = []
-    for index, cut in places:
-        block, links = source[index], source[index].links
+    for piece in places:
+        block = source[piece.block]
         if not block.kind.is_leaf:
-            links = np.array([places[child, cut and block.kind != Kind.EINSUM] for child in links.tolist()])
-        if cut and block.width > 1:
-            block = replace(block, stats=block.stats[lane : lane + 1], clusters=None)
-        blocks.append(replace(block, links=links))
+            block = replace(block, links=np.array([places[child] for child in _children(block, piece)]))
+        if piece.is_cut and block.width > 1:
+            block = replace(block, stats=block.stats[unit : unit + 1], clusters=None)
+        blocks.append(block)
     return Circuit.from_blocks(circuit.inputs, blocks, [len(blocks) - 1])
+
+
+class _Piece(NamedTuple):
+    """A block, whole or cut down to one unit. A shared block may be needed in both forms."""
+
+    block: int
+    is_cut: bool
+
+
+def _children(block: Block, piece: _Piece) -> list[_Piece]:
+    """A unit of a sum or product needs the same unit of each child. An einsum needs its children whole."""
+    if block.kind.is_leaf:
+        return []
+    return [_Piece(child, piece.is_cut and block.kind != Kind.EINSUM) for child in block.links.tolist()]
 
 
 def leaf_rows(leaf: Block) -> Floats:
     """How many rows the statistics of each unit count."""
     if leaf.kind == Kind.MULTIVARIATE:
-        return leaf.stats[:, 0]
+        return leaf.stats[:, COUNT]
     if leaf.kind == Kind.CATEGORICAL:
         return leaf.stats.sum(axis=1) / len(leaf.links)
-    return leaf.stats[:, :, 0].max(axis=1)
+    return leaf.stats[:, :, COUNT].max(axis=1)
 
 
 def rows_per_unit(blocks: list[Block], index: int) -> float:
@@ -74,7 +89,8 @@ def rows_per_unit(blocks: list[Block], index: int) -> float:
     while blocks[index].kind == Kind.PRODUCT:
         index = blocks[index].links[0]
     block = blocks[index]
-    return float((leaf_rows(block) if block.kind.is_leaf else block.stats).sum() / block.width)
+    counts = leaf_rows(block) if block.kind.is_leaf else block.stats
+    return float(counts.sum() / block.width)
 
 
 def scaled_down(circuit: Circuit, rows: float) -> Circuit:
@@ -82,7 +98,8 @@ def scaled_down(circuit: Circuit, rows: float) -> Circuit:
 
     Pseudo-counts shrink along with the counts. A real leaf's prior does not, so it leans more on that.
     """
-    blocks, factors = circuit.blocks(), np.ones(len(circuit))
+    blocks = circuit.blocks()
+    factors = np.ones(len(circuit))
     for root in circuit.root_blocks:
         factors[circuit.below(circuit.unit_start[root])] = rows / max(rows_per_unit(blocks, root), rows)
     priors: dict[tuple[Prior, float], Prior] = {}

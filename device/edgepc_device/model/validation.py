@@ -2,14 +2,20 @@
 
 import numpy as np
 
-from edgepc_device.model.circuit import Anchor, Circuit, Family, Inputs, Kind
+from edgepc_device.model.circuit import FLOOR, SPREAD, Anchor, Circuit, Family, Inputs, Kind
 
 MAX_VALUES = 4096  # of one discrete feature
 
-_FAMILY_OF_LEAF = np.array([Family.REAL, Family.REAL, Family.COUNT, Family.CATEGORY])
+_FAMILY_OF_LEAF = {
+    Kind.GAUSSIAN: Family.REAL,
+    Kind.MULTIVARIATE: Family.REAL,
+    Kind.BINOMIAL: Family.COUNT,
+    Kind.CATEGORICAL: Family.CATEGORY,
+}
 
 
 def require(condition: object, problem: str) -> None:
+    """Raise `ValueError` unless the condition holds, in every element if it has several."""
     if not np.all(np.asarray(condition)):
         raise ValueError(problem)
 
@@ -17,8 +23,11 @@ def require(condition: object, problem: str) -> None:
 def validate(circuit: Circuit) -> None:
     """Raise `ValueError` unless every index is in range and the circuit is smooth and decomposable."""
     _check_inputs(circuit.inputs)
+    _check_blocks(circuit)
     _check_links(circuit)
+    _check_roots(circuit)
     _check_scopes(circuit)
+    _check_lengths(circuit)
     _check_numbers(circuit)
 
 
@@ -34,25 +43,38 @@ def _check_inputs(inputs: Inputs) -> None:
     require(real | untouched, "a discrete feature is rescaled")
 
 
-def _check_links(circuit: Circuit) -> None:
-    kind, width, fan, links = circuit.kind, circuit.width, circuit.fan, circuit.links
+def _check_blocks(circuit: Circuit) -> None:
+    kind = circuit.kind
+    width = circuit.width
+    fan = circuit.fan
     columns = kind, width, fan, circuit.prior_start, circuit.anchor
     require([column.shape == (len(circuit),) for column in columns], "the block arrays differ in length")
     require(len(circuit) > 0 and len(circuit.roots) > 0, "the circuit is empty")
     require(np.isin(kind, list(Kind)) & np.isin(circuit.anchor, list(Anchor)), "a block's kind is unknown")
     require((width > 0) & (fan > 0), "a block has no units or no links")
     require(width <= len(circuit.stats), "a block has more units than the circuit has statistics")
-    require(circuit.link_start[-1] == len(links), "the number of links is wrong")
+    require(circuit.link_start[-1] == len(circuit.links), "the number of links is wrong")
     require(fan[kind == Kind.EINSUM] == 2, "an einsum does not have two children")
-    owner = np.repeat(np.arange(len(circuit)), fan)
-    leaf = circuit.is_leaf[owner]
-    require((links >= 0) & (links < np.where(leaf, len(circuit.inputs), owner)), "a link is out of range")
-    families = circuit.inputs.family[links[leaf]]
-    require(families == _FAMILY_OF_LEAF[kind[owner[leaf]]], "a leaf does not fit its feature's family")
-    aligned = np.isin(kind[owner], [Kind.PRODUCT, Kind.SUM])
-    require(width[links[aligned]] == width[owner[aligned]], "a sum or product differs in width from a child")
-    require((circuit.roots >= 0) & (circuit.roots < circuit.unit_start[-1]), "a root is out of range")
-    whole = [np.arange(*circuit.unit_start[block : block + 2]) for block in circuit.root_blocks]
+
+
+def _check_links(circuit: Circuit) -> None:
+    links = circuit.links
+    owner = np.repeat(np.arange(len(circuit)), circuit.fan)
+    owner_kind = circuit.kind[owner]
+    end = np.where(circuit.is_leaf[owner], len(circuit.inputs), owner)  # A child comes before its parent.
+    require((links >= 0) & (links < end), "a link is out of range")
+    for kind, family in _FAMILY_OF_LEAF.items():
+        features = links[owner_kind == kind]
+        require(circuit.inputs.family[features] == family, "a leaf does not fit its feature's family")
+    aligned = np.isin(owner_kind, [Kind.PRODUCT, Kind.SUM])
+    same_width = circuit.width[links[aligned]] == circuit.width[owner[aligned]]
+    require(same_width, "a sum or product differs in width from a child")
+
+
+def _check_roots(circuit: Circuit) -> None:
+    first = circuit.unit_start
+    require((circuit.roots >= 0) & (circuit.roots < first[-1]), "a root is out of range")
+    whole = [np.arange(first[block], first[block + 1]) for block in circuit.root_blocks]
     require(np.array_equal(circuit.roots, np.concatenate(whole)), "the roots are not whole blocks")
 
 
@@ -70,17 +92,20 @@ def _check_scopes(circuit: Circuit) -> None:
     require([scopes[block] == everything for block in circuit.root_blocks], "a root leaves a feature out")
 
 
-def _check_numbers(circuit: Circuit) -> None:
+def _check_lengths(circuit: Circuit) -> None:
     require(circuit.stat_start[-1] == len(circuit.stats), "the number of statistics is wrong")
     prior_end = circuit.prior_start + circuit.prior_size
     require((circuit.prior_start >= 0) & (prior_end <= len(circuit.priors)), "a prior is out of range")
     require(circuit.anchor[circuit.kind == Kind.PRODUCT] == Anchor.NONE, "a product has clusters")
     require(circuit.size_start[-1] == len(circuit.sizes), "the number of cluster sizes is wrong")
     require(circuit.centroid_start[-1] == len(circuit.centroids), "the number of centroids is wrong")
+
+
+def _check_numbers(circuit: Circuit) -> None:
     for numbers in (circuit.stats, circuit.priors, circuit.sizes, circuit.centroids):
         require(np.isfinite(numbers), "a statistic, prior or centroid is not finite")
     real = circuit.is_real_leaf
     counts = circuit.stats[np.repeat(~real, np.diff(circuit.stat_start))]
     require(np.all(counts >= 0) and np.all(circuit.sizes >= 0), "a count is negative")
-    require(circuit.priors[circuit.prior_start[:, None] + np.arange(3)] >= 0, "a prior is negative")
-    require(circuit.priors[circuit.prior_start[real] + 1] > 0, "a real leaf has no variance floor")
+    require(circuit.priors[circuit.prior_start[:, None] + np.arange(SPREAD)] >= 0, "a prior is negative")
+    require(circuit.priors[circuit.prior_start[real] + FLOOR] > 0, "a real leaf has no variance floor")

@@ -42,9 +42,9 @@ def start(tmp_path):
             **variables,
         }
         command = [sys.executable, "-B", tmp_path / "caller.py"]
-        return subprocess.run(
-            command, env=environment, capture_output=True, text=True, check=True
-        ).stdout.split()
+        finished = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+        run.stderr = finished.stderr
+        return finished.stdout.split()
 
     return run
 
@@ -56,6 +56,15 @@ def test_the_cache_is_used_and_mended(start, tmp_path):
     assert [start(), start()] == [["2", "0"], ["2", "1"]]
     (tmp_path / "callee.py").write_text(CALLEE.format(5))
     assert start() == ["6", "0"]
+
+
+def test_compiling_is_announced_once_and_a_cache_from_another_processor_is_named(start):
+    assert start(NUMBA_CPU_NAME="generic") == ["2", "0"]
+    assert start.stderr.count("This happens once") == 1
+    assert start() == ["2", "0"]
+    assert "made for another processor" in start.stderr
+    assert start() == ["2", "1"]
+    assert start.stderr == ""
 
 
 def test_kernels_run_with_no_writable_folder(start, tmp_path):

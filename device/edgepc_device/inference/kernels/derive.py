@@ -33,7 +33,9 @@ from edgepc_device.inference.kernels.simd import (
     HALF,
     LANES,
     Pointer,
+    Vector,
     at,
+    head,
     load,
     load_doubles,
     log,
@@ -157,6 +159,12 @@ def inverse_of(block: Block, unit: int) -> Pointer:
     return at(block.inverses, unit * block.unit_inverse)
 
 
+@inline
+def _up_to_diagonal(entries: Vector, diagonal: int) -> Vector:
+    """The lanes before the diagonal, half of that one, and zeros."""
+    return (head(entries, diagonal, 0.0) + head(entries, diagonal + 1, 0.0)) * splat_double(0.5)
+
+
 @inner
 def publish(memory: Memory, block: Block, unit: int) -> None:
     """Round a multivariate unit's mean and precision to float32."""
@@ -173,12 +181,13 @@ def publish(memory: Memory, block: Block, unit: int) -> None:
         panel = at(triangle_of(block, unit), panel_start(size, column))
         for row in range(size - column):
             line = at(inverse, (column + row) * padded(size) + column)
-            store(panel, row * LANES, rounded(load_doubles(line, 0) * splat_double(mass)))
-            store(panel, row * LANES + HALF, rounded(load_doubles(line, HALF) * splat_double(mass)))
-            if row < LANES:  # The diagonal runs through this row.
-                panel[row * LANES + row] = line[row] * mass / 2
-                for above in range(row + 1, LANES):
-                    panel[row * LANES + above] = 0
+            left = load_doubles(line, 0) * splat_double(mass)
+            right = load_doubles(line, HALF) * splat_double(mass)
+            if row < LANES:
+                left = _up_to_diagonal(left, row)
+                right = _up_to_diagonal(right, row - HALF)
+            store(panel, row * LANES, rounded(left))
+            store(panel, row * LANES + HALF, rounded(right))
 
 
 @inner

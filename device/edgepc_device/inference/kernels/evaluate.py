@@ -25,7 +25,7 @@ from edgepc_device.inference.kernels.layout import (
     Branch,
     Memory,
 )
-from edgepc_device.inference.kernels.multivariate import evaluate_multivariate, gather
+from edgepc_device.inference.kernels.multivariate import evaluate_multivariate
 from edgepc_device.inference.kernels.simd import (
     LANES,
     Pointer,
@@ -186,15 +186,12 @@ def _einsum(memory: Memory, block: Block) -> None:
 def evaluate_branch(memory: Memory, branch: Branch) -> None:
     """Compute every unit of a branch for the current row, without the row's Jacobian."""
     complete = branch.transform.missing == 0
-    gathered_scope = -1
-    missing = 0
+    evaluate_multivariate(memory, branch)
     for index in range(branch.block_count):
         block = branch.blocks[index]
         if block.kind == MULTIVARIATE:
-            if block.scope != gathered_scope:
-                gathered_scope = block.scope
-                missing = gather(memory, block, complete)
-            evaluate_multivariate(memory, block, missing)
+            for unit in range(0, block.width, LANES):
+                store(memory.values, block.units + unit, load(memory.densities, block.first_slot + unit))
         elif block.kind == GAUSSIAN:
             _gaussian(memory, block, complete)
         elif block.kind == BINOMIAL:

@@ -16,8 +16,8 @@ from edgepc_device.inference.kernels.layout import (
     Block,
     Memory,
 )
-from edgepc_device.inference.kernels.multivariate import distance_from, gather, log_density, mean_of
-from edgepc_device.inference.kernels.simd import Pointer, at
+from edgepc_device.inference.kernels.multivariate import distance_from, gather, log_peak_of, mean_of, penalty
+from edgepc_device.inference.kernels.simd import Pointer, at, first_lane, splat
 from edgepc_device.model.circuit import DOF
 
 MODE, MEAN, DRAW = range(3)
@@ -67,7 +67,8 @@ def log_peak(memory: Memory, block: Block, unit: int) -> float:
     """An evaluated unit's log-value, with the missing features at their mode instead of summed out."""
     if block.kind == MULTIVARIATE:
         distance = _condition(memory, block, unit, gather(memory, block, False))
-        return log_density(block, unit, distance, block.fan)
+        drop = penalty(splat(distance), splat(block.prior[DOF]), splat(block.fan))
+        return log_peak_of(block, unit, block.fan) - first_lane(drop)
     plane = block.fan * block.width
     own = at(block.parameters, unit)
     result = np.float64(memory.values[block.units + unit])

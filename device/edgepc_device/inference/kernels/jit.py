@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 
 class Kernel:
-    """A function that Python calls.
+    """A function that Python calls. It keeps the interpreter's lock, on which `Runtime`'s queries rely.
 
     One whose first argument is a `Memory` has a variant for each type of those, which leaves out the
     kinds of block that such a model cannot have. For any other, `memory_type` is ignored.

@@ -60,6 +60,7 @@ class Block(Record):
     right: int
     # The rest is for multivariate leaves.
     scope: int  # equal for those with equal links
+    first_slot: int  # A branch numbers its multivariate units by *slots*.
     unit_parameters: int
     unit_inverse: int  # 0 in a frozen branch, whose units take turns in scratch space
     inverses: Doubles
@@ -73,6 +74,10 @@ class Branch(Record):
     roots: Indices  # per class: a place, or NO_ROOT
     log_weights: Doubles  # per class
     likelihoods: Doubles  # per class: the logarithm, for the current row
+    multivariate: Indices  # those blocks, scope by scope
+    multivariate_count: int
+    slot_count: int
+    dofs: Singles  # by slot
 
 
 class Memory(Record):
@@ -118,6 +123,10 @@ class Memory(Record):
     image: Doubles
     system: Doubles  # see conditioning.py
     matrix: Doubles
+    # By slot.
+    distances: Singles
+    observed: Singles
+    densities: Singles
     # For an einsum, by its children's units, and by their pairs.
     left: Singles
     right: Singles

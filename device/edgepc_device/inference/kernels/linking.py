@@ -11,7 +11,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from numba import types
-from numba.core import compiler, registry
+from numba.core import compiler, registry, untyped_passes
 from numba.core.codegen import JITCodeLibrary
 from numba.core.cpu_options import FastMathOptions
 from numba.core.typing.templates import AbstractTemplate, infer_global
@@ -58,6 +58,25 @@ def teach_numba(
 
     infer_global(function, types.Function(Typing))
     lower_builtin(function, *only or [types.VarArg(types.Any)])(emit)
+
+
+class _PlainCompiler(compiler.CompilerBase):
+    """numba's compiler, less its search for closures, `with` blocks and other things that no kernel has."""
+
+    _SKIPPED = (
+        untyped_passes.InlineClosureLikes,
+        untyped_passes.InlineInlinables,
+        untyped_passes.LiteralPropagationSubPipelinePass,
+        untyped_passes.LiteralUnroll,
+        untyped_passes.MakeFunctionToJitFunction,
+        untyped_passes.WithLifting,
+    )
+
+    def define_pipelines(self) -> list[Any]:
+        pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
+        pipeline.passes = [step for step in pipeline.passes if step[0] not in self._SKIPPED]
+        pipeline.finalize()
+        return [pipeline]
 
 
 class _Unlinked(JITCodeLibrary):
@@ -114,7 +133,9 @@ def _translate(function: Callable[..., Any], arguments: tuple[Any, ...], inlined
     typing = registry.cpu_target.typing_context
     target = registry.cpu_target.target_context
     library = _Unlinked(target.codegen(), function.__qualname__)
-    translated = compiler.compile_extra(typing, target, function, arguments, None, flags, {}, library)
+    translated = compiler.compile_extra(
+        typing, target, function, arguments, None, flags, {}, library, _PlainCompiler
+    )
     if inlined:
         library.get_function(translated.fndesc.mangled_name).add_function_attribute("alwaysinline")
     return translated

@@ -10,27 +10,26 @@ from typing import Any
 
 from edgepc_device.inference.kernels.conditioning import eliminate, line_of
 from edgepc_device.inference.kernels.jit import inline, inner
-from edgepc_device.inference.kernels.layout import Block, Memory
+from edgepc_device.inference.kernels.layout import Block, Branch, Memory
 from edgepc_device.inference.kernels.simd import (
     LANES,
     Pointer,
+    Vector,
     at,
-    first_lane,
     load,
     log,
     padded,
     splat,
     store,
     total,
+    where,
 )
-from edgepc_device.model.circuit import DOF
-
-STEP = 4  # rows of a panel that are taken at once. Zeros fill up the last step
 
 
 @inline
 def panel_rows(size: Any) -> Any:
-    return (size + STEP - 1) & -STEP
+    """Rows are taken in pairs, so an odd number gets a row of zeros."""
+    return size + (size & 1)
 
 
 @inline
@@ -84,25 +83,50 @@ def gather(memory: Memory, block: Block, complete: bool) -> int:
 
 
 @inline
+def _two_rows(panel: Pointer, offset: Pointer, row: int) -> Vector:
+    upper = splat(offset[row]) * load(panel, row * LANES)
+    return upper + splat(offset[row + 1]) * load(panel, (row + 1) * LANES)
+
+
+@inline
+def _two_panels(left: Pointer, offset: Pointer, rows: int) -> tuple[Vector, Vector]:
+    """A panel and the next one, each times the offset. Both use each entry of that once it is loaded."""
+    left_even = _two_rows(left, offset, 0) + _two_rows(left, offset, 2)
+    left_odd = _two_rows(left, offset, 4) + _two_rows(left, offset, 6)
+    right = at(left, (rows - LANES) * LANES)  # It starts LANES rows further down.
+    right_even = right_odd = splat(0)
+    row = LANES
+    while row < rows:
+        even = splat(offset[row])
+        odd = splat(offset[row + 1])
+        left_even += even * load(left, row * LANES)
+        left_odd += odd * load(left, (row + 1) * LANES)
+        right_even += even * load(right, row * LANES)
+        right_odd += odd * load(right, (row + 1) * LANES)
+        row += 2
+    return left_even + left_odd, right_even + right_odd
+
+
+@inline
 def _quadratic(triangle: Pointer, offset: Pointer, size: int, column_products: Pointer) -> float:
     """offset' P offset. On the way, it writes T' offset."""
     result = splat(0)
-    end = panel_rows(size)
-    column = 0
-    while column < size:
-        upper = splat(0)
-        lower = splat(0)  # Two sums, so that no multiplication waits for the one before.
-        row = column
-        while row < end:
-            upper += splat(offset[row]) * load(triangle, 0) + splat(offset[row + 1]) * load(triangle, LANES)
-            lower += splat(offset[row + 2]) * load(triangle, 2 * LANES) + splat(offset[row + 3]) * load(
-                triangle, 3 * LANES
-            )
-            triangle = at(triangle, STEP * LANES)
-            row += STEP
-        store(column_products, column, upper + lower)
-        result += load(offset, column) * (upper + lower)
-        column += LANES
+    rows = panel_rows(size)  # of the next panel
+    while rows > LANES:
+        left, right = _two_panels(triangle, offset, rows)
+        store(column_products, 0, left)
+        store(column_products, LANES, right)
+        result += load(offset, 0) * left + load(offset, LANES) * right
+        triangle = at(triangle, (2 * rows - LANES) * LANES)
+        offset = at(offset, 2 * LANES)
+        column_products = at(column_products, 2 * LANES)
+        rows -= 2 * LANES
+    if rows > 0:
+        last = splat(0)
+        for row in range(0, rows, 2):
+            last += _two_rows(triangle, offset, row)
+        store(column_products, 0, last)
+        result += load(offset, 0) * last
     return 2.0 * total(result)
 
 
@@ -142,20 +166,42 @@ def distance_from(memory: Memory, block: Block, unit: int, missing: int) -> tupl
 
 
 @inline
-def log_density(block: Block, unit: int, distance: float, observed: int) -> float:
-    """Of a Gaussian or a Student-t over so many features, at a squared distance from its mean."""
-    dof = block.prior[DOF]
-    if dof > 0:
-        distance = (dof + observed) * first_lane(log(splat(1 + distance * (1 / dof))))
-    return log_root_of(block, unit)[0] + (block.parameters[observed] - distance / 2)
+def log_peak_of(block: Block, unit: int, observed: int) -> float:
+    """The log-density at the mean, if the precision of any missing features had a determinant of 1."""
+    return log_root_of(block, unit)[0] + block.parameters[observed]
 
 
 @inline
-def evaluate_multivariate(memory: Memory, block: Block, missing: int) -> None:
-    """After `gather`."""
-    for unit in range(block.width):
-        value = 0.0
-        if missing < block.fan:
-            distance, log_determinant = distance_from(memory, block, unit, missing)
-            value = log_density(block, unit, distance, block.fan - missing) - log_determinant / 2
-        memory.values[block.units + unit] = value
+def penalty(distance: Vector, dof: Vector, observed: Vector) -> Vector:
+    """How far a log-density lies below its peak, at a squared distance. With a `dof` of 0 it is Gaussian."""
+    student = (dof + observed) * log(splat(1) + distance / dof)
+    return where(dof, student, distance) * splat(0.5)
+
+
+@inline
+def evaluate_multivariate(memory: Memory, branch: Branch) -> None:
+    """Write the values of all of a branch's multivariate units to `memory.densities`, by their slots.
+
+    Their logarithms are taken together, afterwards. One by one, those were a quarter of the work.
+    """
+    complete = branch.transform.missing == 0
+    gathered_scope = -1
+    missing = 0
+    for index in range(branch.multivariate_count):
+        block = branch.blocks[branch.multivariate[index]]
+        if block.scope != gathered_scope:
+            gathered_scope = block.scope
+            missing = gather(memory, block, complete)
+        observed = block.fan - missing
+        for unit in range(block.width):
+            distance = peak = 0.0
+            if observed:
+                distance, log_determinant = distance_from(memory, block, unit, missing)
+                peak = log_peak_of(block, unit, observed) - log_determinant / 2
+            slot = block.first_slot + unit
+            memory.distances[slot] = distance
+            memory.observed[slot] = observed
+            memory.densities[slot] = peak
+    for slot in range(0, branch.slot_count, LANES):
+        drop = penalty(load(memory.distances, slot), load(branch.dofs, slot), load(memory.observed, slot))
+        store(memory.densities, slot, load(memory.densities, slot) - drop)

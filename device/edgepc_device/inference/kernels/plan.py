@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgepc_device.inference.kernels import layout
-from edgepc_device.inference.kernels.arena import OVERRUN, Arena, Fields, addresses
+from edgepc_device.inference.kernels.arena import Arena, Fields, addresses
 from edgepc_device.inference.kernels.conditioning import system_size
 from edgepc_device.inference.kernels.moments import inverse_size
 from edgepc_device.inference.kernels.multivariate import unit_size
 from edgepc_device.inference.kernels.records import Address
 from edgepc_device.inference.kernels.simd import LANES, TILE, padded
-from edgepc_device.model.circuit import Circuit, Family, Floats, Inputs, Kind, starts
+from edgepc_device.model.circuit import DOF, Circuit, Family, Floats, Inputs, starts
 from edgepc_device.model.model import Branch, Model, Role
 
 _MOST_PLACES = 2**31
@@ -44,7 +44,7 @@ def lay_out(model: Model) -> Plan:
     _describe_branches(arena, memory, model)
 
     discrete = bool(memory["discrete_count"])
-    einsums = any(Kind.EINSUM.value in circuit.kind for circuit in circuits)
+    einsums = any(layout.EINSUM in circuit.kind for circuit in circuits)
     kind = layout.memory_type(discrete=discrete, einsums=einsums)
     return Plan(Address.of(record, kind, arena.buffers), memory, scores, track_record)
 
@@ -64,7 +64,8 @@ def _describe_branches(arena: Arena, memory: Fields, model: Model) -> None:
     for index, log_weights in enumerate(model.log_weights()):
         branch = model.branches[index]
         own = transform_of_branch[index]
-        blocks = _block_records(arena, memory, branch, own * feature_places, place)
+        blocks = _block_records(arena, branch.circuit, own * feature_places, place)
+        _describe_multivariate(arena, memory, records[index], branch, blocks)
         _describe_branch(arena, records[index], branch, blocks, log_weights)
         records[index]["transform"] = transforms.ctypes.data + own * transforms.itemsize
         place += int(branch.circuit.unit_start[-1]) + LANES  # Its last vector must not reach the next branch.
@@ -88,26 +89,35 @@ def _describe_features(arena: Arena, memory: Fields, inputs: Inputs) -> None:
     memory["discrete"] = arena.put(discrete, np.int32)
     memory["discrete_count"] = len(discrete)
     memory["is_count"] = arena.put(inputs.family == Family.COUNT, np.int32)
-    memory["log_factorial"] = arena.put([math.lgamma(n + 1) for n in range(inputs.size.max())], np.float64)
+    log_factorials = np.array([math.lgamma(number + 1) for number in range(inputs.size.max())])
+    memory["log_factorial"] = arena.put(log_factorials, np.float64)
     memory["row"] = arena.put(np.zeros(len(inputs)), np.float64, padding=np.nan)
 
 
 def _reserve_scratch(arena: Arena, memory: Fields, circuits: list[Circuit]) -> None:
-    joint = max(int(circuit.fan[circuit.kind == Kind.MULTIVARIATE].max(initial=0)) for circuit in circuits)
-    width = max(int(circuit.width.max()) for circuit in circuits)
-    edges = max(int(circuit.unit_stats[circuit.has_weights].max(initial=0)) for circuit in circuits)
+    joint = slots = width = edges = 0
+    for circuit in circuits:
+        is_multivariate = circuit.kind == layout.MULTIVARIATE
+        joint = max(joint, int(circuit.fan[is_multivariate].max(initial=0)))
+        slots = max(slots, int(circuit.width[is_multivariate].sum()))
+        width = max(width, int(circuit.width.max()))
+        edges = max(edges, int(circuit.unit_stats[circuit.has_weights].max(initial=0)))
     memory["widest"] = padded(max(joint, width))
-    singles = dict.fromkeys(["gathered", "mask", "offset", "column_products"], joint)
-    singles |= {"left": width, "right": width, "pairs": width * width}
-    singles |= {"successes": layout.CHUNK, "failures": layout.CHUNK}
-    doubles = dict.fromkeys(["point", "deviation", "image"], joint)
-    doubles |= {"system": system_size(joint), "matrix": inverse_size(joint), "shares": edges}
-    indices = {"absent": joint, "tile_rows": TILE}
-    for dtype, counts in ((np.float32, singles), (np.float64, doubles), (np.int32, indices)):
-        first = starts(padded(np.array(list(counts.values())) + OVERRUN))
-        address = arena.reserve(first[-1], dtype)
-        for name, offset in zip(counts, first * np.dtype(dtype).itemsize, strict=False):
-            memory[name] = address + offset
+    for names, count, dtype in [
+        (["gathered", "mask", "offset", "column_products"], joint, np.float32),
+        (["absent"], joint, np.int32),
+        (["point", "deviation", "image"], joint, np.float64),
+        (["system"], system_size(joint), np.float64),
+        (["matrix"], inverse_size(joint), np.float64),
+        (["distances", "observed", "densities"], slots, np.float32),
+        (["left", "right"], width, np.float32),
+        (["pairs"], width * width, np.float32),
+        (["shares"], edges, np.float64),
+        (["successes", "failures"], layout.CHUNK, np.float32),
+        (["tile_rows"], TILE, np.int32),
+    ]:
+        for name in names:
+            memory[name] = arena.reserve(count, dtype)
 
 
 def _reserve_places(arena: Arena, memory: Fields, count: int, inputs: list[Inputs]) -> None:
@@ -120,7 +130,7 @@ def _reserve_places(arena: Arena, memory: Fields, count: int, inputs: list[Input
     memory["place_count"] = count
     sizes = np.zeros((len(inputs), padded(len(inputs[0]))))
     sizes[:, : len(inputs[0])] = inputs[0].size
-    memory["sizes"] = arena.put(sizes, np.float32)
+    memory["sizes"] = arena.put(sizes.ravel(), np.float32)
     memory["seen"] = arena.reserve(sizes.size, np.float32)
 
 
@@ -159,10 +169,7 @@ def _describe_branch(
     record["likelihoods"] = arena.reserve(len(log_weights), np.float64)
 
 
-def _block_records(
-    arena: Arena, memory: Fields, branch: Branch, first_feature: int, first_unit: int
-) -> Fields:
-    circuit = branch.circuit
+def _block_records(arena: Arena, circuit: Circuit, first_feature: int, first_unit: int) -> Fields:
     links = circuit.links.astype(np.int64)
     first_link = circuit.link_start[:-1]
     places = first_feature + links
@@ -181,22 +188,35 @@ def _block_records(
     blocks["parameters"] = addresses(arena.reserve(parameters[-1], np.float32), parameters[:-1], np.float32)
     blocks["stats"] = addresses(arena.borrow(circuit.stats, np.float64), circuit.stat_start[:-1], np.float64)
     blocks["prior"] = addresses(arena.put(circuit.priors, np.float64), circuit.prior_start, np.float64)
-    einsum = circuit.kind == Kind.EINSUM
+    einsum = np.flatnonzero(circuit.kind == layout.EINSUM)
     blocks["left"][einsum] = circuit.width[links[first_link[einsum]]]
     blocks["right"][einsum] = circuit.width[links[first_link[einsum] + 1]]
-    _describe_multivariate(arena, memory, branch, blocks)
     return blocks
 
 
-def _describe_multivariate(arena: Arena, memory: Fields, branch: Branch, blocks: Fields) -> None:
+def _describe_multivariate(
+    arena: Arena, memory: Fields, record: Fields, branch: Branch, blocks: Fields
+) -> None:
     circuit = branch.circuit
-    chosen = np.flatnonzero(circuit.kind == Kind.MULTIVARIATE)
+    chosen = np.flatnonzero(circuit.kind == layout.MULTIVARIATE)
+    if not len(chosen):
+        return
     size = circuit.fan[chosen].astype(np.int64)
     blocks["unit_parameters"][chosen] = unit_size(size)
     scopes: dict[bytes, int] = {}
-    for block in chosen.tolist():
-        links = circuit.links[circuit.link_start[block] : circuit.link_start[block + 1]]
-        blocks["scope"][block] = scopes.setdefault(links.tobytes(), block)
+    blocks["scope"][chosen] = [
+        scopes.setdefault(circuit.links_of(block).tobytes(), block) for block in chosen.tolist()
+    ]
+    by_scope = chosen[np.argsort(blocks["scope"][chosen], kind="stable")]
+    record["multivariate"] = arena.put(by_scope, np.int32)
+    record["multivariate_count"] = len(chosen)
+
+    slots = starts(circuit.width[chosen])
+    dofs = circuit.priors[circuit.prior_start[chosen] + DOF]
+    blocks["first_slot"][chosen] = slots[:-1]
+    record["slot_count"] = slots[-1]
+    record["dofs"] = arena.put(np.repeat(dofs, circuit.width[chosen]), np.float32)
+
     blocks["inverses"] = memory["matrix"]
     if branch.role == Role.LOCAL:
         first = starts(inverse_size(size) * circuit.width[chosen])
@@ -206,8 +226,8 @@ def _describe_multivariate(arena: Arena, memory: Fields, branch: Branch, blocks:
 
 def _parameter_counts(circuit: Circuit) -> NDArray[np.int64]:
     fan = circuit.fan.astype(np.int64)
-    is_multivariate = circuit.kind == Kind.MULTIVARIATE
-    has_total = (circuit.kind == Kind.GAUSSIAN) | (circuit.kind == Kind.BINOMIAL)
+    is_multivariate = circuit.kind == layout.MULTIVARIATE
+    has_total = (circuit.kind == layout.GAUSSIAN) | (circuit.kind == layout.BINOMIAL)
     counts = np.where(
         is_multivariate,
         padded(fan + 1) + circuit.width * unit_size(fan),

@@ -1,7 +1,7 @@
 """The upward pass for a batch: each vector holds one value of TILE complete rows.
 
 Parameters are then read once a tile instead of once a row, which is why this pass exists beside
-`evaluate.py`: it is five times as fast. `work` has a vector for each place, so the same records serve.
+`evaluate.py`: it is up to five times as fast. `work` has a vector for each place, so the same records serve.
 """
 
 from typing import Any
@@ -27,11 +27,9 @@ from edgepc_device.inference.kernels.layout import (
     Transform,
 )
 from edgepc_device.inference.kernels.multivariate import (
-    STEP,
     entry_of,
-    log_root_of,
+    log_peak_of,
     mean_of,
-    panel_rows,
     triangle_of,
 )
 from edgepc_device.inference.kernels.predict import answer, is_wanted, mix_branches, read_roots
@@ -56,6 +54,8 @@ from edgepc_device.inference.kernels.simd import (
 )
 from edgepc_device.inference.kernels.trust import is_blended
 from edgepc_device.model.circuit import DOF
+
+COLUMNS = 4  # of a triangle, that are taken at once
 
 
 def workspace_size(place_count: int, widest: int) -> int:
@@ -102,20 +102,27 @@ def _categorical(memory: Memory, block: Block, unit: int, work: Pointer, out: Po
 
 
 @inline
+def _times(offsets: Pointer, line: Pointer, row: int, column: int) -> Vector:
+    return load_strip(offsets, row * STRIP) * splat_strip(line[row * LANES + column])
+
+
+@inline
 def _half_quadratic(triangle: Pointer, size: int, offsets: Pointer) -> Vector:
-    """offset' T offset for a strip. Each offset that is loaded serves STEP columns, or loads would limit."""
+    """offset' T offset for a strip. Each offset that is loaded serves COLUMNS sums, or loads would limit."""
     result = splat_strip(0)
-    for column in range(0, size, STEP):
+    for column in range(0, size, COLUMNS):
         line = entry_of(triangle, size, column, column)
-        first = second = third = fourth = splat_strip(0)
-        for row in range(column, size):
-            offset = load_strip(offsets, row * STRIP)
-            first += offset * splat_strip(line[0])
-            second += offset * splat_strip(line[1])
-            third += offset * splat_strip(line[2])
-            fourth += offset * splat_strip(line[3])
-            line = at(line, LANES)
         own = at(offsets, column * STRIP)
+        # Down to the row in which the fourth column starts. Past the last feature, the offsets are 0.
+        first = _times(own, line, 0, 0) + _times(own, line, 1, 0) + _times(own, line, 2, 0)
+        second = _times(own, line, 1, 1) + _times(own, line, 2, 1)
+        third = _times(own, line, 2, 2)
+        fourth = splat_strip(0)
+        for row in range(COLUMNS - 1, size - column):
+            first += _times(own, line, row, 0)
+            second += _times(own, line, row, 1)
+            third += _times(own, line, row, 2)
+            fourth += _times(own, line, row, 3)
         result += first * load_strip(own, 0)
         result += second * load_strip(own, STRIP)
         result += third * load_strip(own, 2 * STRIP)
@@ -128,8 +135,8 @@ def _multivariate(block: Block, unit: int, work: Pointer, offsets: Pointer, out:
     size = block.fan
     dof = block.prior[DOF]
     mean = mean_of(block, unit)
-    peak = splat_strip(log_root_of(block, unit)[0] + block.parameters[size])
-    for position in range(size, panel_rows(size)):
+    peak = splat_strip(log_peak_of(block, unit, size))
+    for position in range(size, size + -size % COLUMNS):
         store(offsets, position * STRIP, splat_strip(0))
     for lane in range(0, TILE, STRIP):
         for position in range(size):

@@ -10,6 +10,9 @@ from edgepc_device.model.circuit import Family, Floats, Ints
 
 MOST_QUANTILES = 4
 MOST_CATEGORIES = 16
+ROWS_PER_CELL = 5  # Below this, the statistic of a test strays from its chi-square.
+NO_BIN = -1
+WORD_BITS = 64
 
 
 @inline
@@ -24,21 +27,21 @@ def _ones(word: np.uint64) -> int:
 
 @inner
 def _bin_column(column: Floats, family: int, size: int, bins: Ints) -> int:
-    """Fill `bins` with a small number for each value, or -1 if missing, and return how many there are.
+    """Fill `bins` with a small number for each value, or NO_BIN if missing, and return their count.
 
-    Equal values always share a bin. There are few enough for about five rows in each cell of a test.
+    Equal values always share a bin. There are few enough for ROWS_PER_CELL.
     """
-    affordable = max(2, int(math.sqrt(len(column) / 5)))
+    affordable = max(2, int(math.sqrt(len(column) / ROWS_PER_CELL)))
     most = min(affordable, MOST_CATEGORIES if family == Family.CATEGORY else MOST_QUANTILES)
     if 0 < size <= most:
         for row, value in enumerate(column):
-            bins[row] = -1 if math.isnan(value) else int(value)
+            bins[row] = NO_BIN if math.isnan(value) else int(value)
         return size
     seen = np.sort(column[~np.isnan(column)])
     # A value's bin is where the middle of its run of ties ranks. That deals categories out too.
     for row, value in enumerate(column):
         if math.isnan(value):
-            bins[row] = -1
+            bins[row] = NO_BIN
         else:
             middle = (np.searchsorted(seen, value) + np.searchsorted(seen, value, "right")) / 2
             bins[row] = int(middle * most / len(seen))
@@ -48,25 +51,52 @@ def _bin_column(column: Floats, family: int, size: int, bins: Ints) -> int:
 @inner
 def _bit_sets(x: Floats, family: Ints, size: Ints) -> tuple[NDArray[np.uint64], Ints]:
     """The rows in each bin that has any, and where each feature's bins start."""
-    words = (len(x) + 63) // 64
     room = 0
     for feature in range(len(size)):
         room += min(size[feature], MOST_CATEGORIES) if size[feature] else MOST_QUANTILES
-    bits, first = np.zeros((room, words), np.uint64), np.zeros(len(size) + 1, np.int64)
-    column, bins = np.empty(len(x)), np.empty(len(x), np.int64)
+    bits = np.zeros((room, (len(x) + WORD_BITS - 1) // WORD_BITS), np.uint64)
+    first = np.zeros(len(size) + 1, np.int64)
+    column = np.empty(len(x))
+    bins = np.empty(len(x), np.int64)
     for feature in range(len(size)):
         for row in range(len(x)):
             column[row] = x[row, feature]
-        place = np.full(_bin_column(column, family[feature], size[feature], bins), -1)
+        place = np.full(_bin_column(column, family[feature], size[feature], bins), NO_BIN)
         end = first[feature]
         for row, which in enumerate(bins):
-            if which >= 0:
-                if place[which] < 0:
-                    place[which] = end
-                    end += 1
-                bits[place[which], row >> 6] |= np.uint64(1) << np.uint64(row & 63)
+            if which == NO_BIN:
+                continue
+            if place[which] == NO_BIN:
+                place[which] = end
+                end += 1
+            bits[place[which], row // WORD_BITS] |= np.uint64(1) << np.uint64(row % WORD_BITS)
         first[feature + 1] = end
     return bits, first
+
+
+@inline
+def _g_statistic(
+    bits: NDArray[np.uint64], first: Ints, one: int, other: int, n_log_n: Floats, margins: Ints
+) -> float:
+    """Of two features' table of counts. `margins` is scratch space, and all zeros before and after."""
+    columns = first[other + 1] - first[other]
+    half = 0.0
+    rows = 0
+    for own_bin in range(first[one], first[one + 1]):
+        across = 0
+        for column in range(columns):
+            both = 0
+            for word in range(bits.shape[1]):
+                both += _ones(bits[own_bin, word] & bits[first[other] + column, word])
+            half += n_log_n[both]
+            across += both
+            margins[column] += both
+        half -= n_log_n[across]
+        rows += across
+    for column in range(columns):
+        half -= n_log_n[margins[column]]
+        margins[column] = 0
+    return 2 * (half + n_log_n[rows])
 
 
 @kernel("i8[::1](f8[:, ::1], i8[::1], i8[::1], i8[::1], f8)")
@@ -76,34 +106,23 @@ def dependent_groups(x: Floats, family: Ints, size: Ints, groups: Ints, evidence
     A pair is, if independent features would reach its G statistic with a chance below exp(-evidence).
     """
     bits, first = _bit_sets(x, family, size)
-    entropy = np.zeros(len(x) + 1)
-    for count in range(1, len(entropy)):
-        entropy[count] = count * math.log(count)
-    groups, margin = groups.copy(), np.zeros(MOST_CATEGORIES, np.int64)
-    varying = np.flatnonzero(first[1:] - first[:-1] > 1)
+    n_log_n = np.zeros(len(x) + 1)
+    for count in range(1, len(n_log_n)):
+        n_log_n[count] = count * math.log(count)
+    groups = groups.copy()
+    margins = np.zeros(MOST_CATEGORIES, np.int64)
+    bin_counts = first[1:] - first[:-1]
+    varying = np.flatnonzero(bin_counts > 1)
     for index, one in enumerate(varying):
         for other in varying[:index]:
             if groups[one] == groups[other]:
                 continue
-            half, total, columns = 0.0, 0, first[other + 1] - first[other]
-            for a in range(first[one], first[one + 1]):
-                across = 0
-                for b in range(columns):
-                    both = 0
-                    for word in range(bits.shape[1]):
-                        both += _ones(bits[a, word] & bits[first[other] + b, word])
-                    half += entropy[both]
-                    across += both
-                    margin[b] += both
-                half -= entropy[across]
-                total += across
-            for b in range(columns):
-                half -= entropy[margin[b]]
-                margin[b] = 0
-            freedom = (first[one + 1] - first[one] - 1) * (columns - 1)
+            freedom = (bin_counts[one] - 1) * (bin_counts[other] - 1)
             # Laurent and Massart's bound on the tail of a chi-square.
-            if 2 * (half + entropy[total]) > freedom + 2 * math.sqrt(freedom * evidence) + 2 * evidence:
-                kept, joined = groups[other], groups[one]
+            threshold = freedom + 2 * math.sqrt(freedom * evidence) + 2 * evidence
+            if _g_statistic(bits, first, one, other, n_log_n, margins) > threshold:
+                kept = groups[other]
+                joined = groups[one]
                 for position in range(len(groups)):
                     if groups[position] == joined:
                         groups[position] = kept

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from edgepc_device.learning.kernels.clustering import add_clusters, naive_bayes
+from edgepc_device.learning.kernels.clustering import NO_CLUSTER, add_clusters, naive_bayes
 from edgepc_device.learning.kernels.dependence import dependent_groups
 from edgepc_device.learning.trees.build import Builder, centroid
 from edgepc_device.learning.trees.leaves import Leaves
 from edgepc_device.learning.trees.marginals import Marginals
-from edgepc_device.learning.trees.tree import Node, engine_for, flatten, pack, product, walk
+from edgepc_device.learning.trees.tree import UNPACKED, Node, engine_for, flatten, pack, product, walk
 from edgepc_device.model.circuit import Family, Floats, Ints, Kind
 from edgepc_device.model.schema import Schema
 
@@ -22,12 +22,15 @@ LEAST_TO_CLUSTER = 8  # rows at a sum
 CLUSTER_GAIN = 4.0  # nats that a new cluster must add to its mini-batch
 # Nats per row in favour of a new cluster, which is judged on a few rows and improves with more: so many for
 # each discrete feature, up to a limit. They halve at a fixed pace, so that growth on a steady stream ends.
-HEAD_START, MOST_HEAD_START, HEAD_START_ROWS = 0.08, 5.0, 4096
+HEAD_START = 0.08
+MOST_HEAD_START = 5.0
+HEAD_START_ROWS = 4096
 PATIENCE = 24  # new clusters in a row that may fail
 WEIGHT_STEPS = 5  # of EM, on a sum's weights for one mini-batch
 LEAST_TO_REPAIR = 20  # rows at a product
 REPAIR_EVIDENCE = 5.0  # nats, on top of the logarithm of the number of pairs
 REPAIR_GAIN = 3.0  # nats, on the third of the rows that a trial has not seen
+HELD_OUT_EVERY = 3  # rows
 REPAIRED_SHARE = 0.125  # of the rows, which the old factors are expected to keep
 
 Task = tuple[Node, Ints]
@@ -57,8 +60,11 @@ class Augmenter:
         rng: np.random.Generator,
         published: bool,
     ) -> None:
-        self._leaves, self._marginals, self._batch = leaves, marginals, batch
-        self._rng, self._published = rng, published
+        self._leaves = leaves
+        self._marginals = marginals
+        self._batch = batch
+        self._rng = rng
+        self._published = published
         self._builder = Builder(leaves, EVIDENCE, LEAST_ROWS, leaves.joint)
         self.new: list[Node] = []
         self.weights: dict[Node, float] = {}  # of sums' children for these rows, where that is not the count
@@ -71,37 +77,43 @@ class Augmenter:
         """`room`, from 0 to 1, scales the head start: near the budget, a new child displaces a proven one."""
         if len(rows) < LEAST_TO_CLUSTER:
             return
-        tasks, new = [(root, rows)], len(self.new)
+        tasks = [(root, rows)]
+        built_before = len(self.new)
         if root.kind != Kind.SUM:
             # A repair goes first: it keeps what is known about all other features.
             tasks = self._check_factors(root, rows)
-            if len(self.new) == new:  # Without a sum, no row could start a child.
+            if len(self.new) == built_before:  # Without a sum, no row could start a child.
                 only = replace(root, centroid=self._marginals.centroid(root), size=root.count)
                 root.become(Kind.SUM, [only])
                 tasks = [(root, rows)]
         while tasks:
             node, rows = tasks.pop()
-            tasks += (
-                self._cluster(node, rows, room) if node.kind == Kind.SUM else self._check_factors(node, rows)
-            )
+            if node.kind == Kind.SUM:
+                tasks += self._cluster(node, rows, room)
+            else:
+                tasks += self._check_factors(node, rows)
         flatten([root])
 
     def _cluster(self, node: Node, rows: Ints, room: float) -> list[Task]:
+        """Give a sum new children for the rows that want one, and pass the others to its old children."""
         children = node.children
         scores = self._batch.scores[rows[:, None], [child.block for child in children]]
         weights, likelihood = _fit_weights(scores)
         self.weights |= zip(children, weights.tolist(), strict=True)
-        x, seeds = self._batch.values[rows[:, None], node.scope], self._rng.permutation(len(rows))
+        x = self._batch.values[rows[:, None], node.scope]
+        seeds = self._rng.permutation(len(rows))
         head_start = min(HEAD_START * np.count_nonzero(self._leaves.size[node.scope]), MOST_HEAD_START)
-        present = likelihood - room * head_start * 0.5 ** (node.count / HEAD_START_ROWS)
+        fading = 0.5 ** (node.count / HEAD_START_ROWS)
+        present = likelihood - room * head_start * fading
         labels = add_clusters(x, self._form(node.scope), present, seeds, CLUSTER_GAIN, PATIENCE)
         clusters = [rows[labels == label] for label in range(labels.max() + 1)]
-        node.children = children + [
-            self._child(self._builder, part, node.scope) for part in clusters if len(part)
-        ]
+        added = [self._child(self._builder, part, node.scope) for part in clusters if len(part)]
+        node.children = children + added
         # Taking each row's best child would cut rows off at the borders, which looks like dependence.
         noise = 0.0 if self._published else self._rng.gumbel(size=scores.shape)
-        chosen, rows = (scores + np.log(weights) + noise).argmax(axis=1)[labels < 0], rows[labels < 0]
+        stays = labels == NO_CLUSTER
+        chosen = (scores + np.log(weights) + noise).argmax(axis=1)[stays]
+        rows = rows[stays]
         busy = np.flatnonzero(np.bincount(chosen) >= LEAST_TO_CLUSTER)
         return [(children[edge], rows[chosen == edge]) for edge in busy]
 
@@ -118,7 +130,8 @@ class Augmenter:
 
     def _check_factors(self, node: Node, rows: Ints) -> list[Task]:
         """Repair a product if need be, and pass rows to its other factors. A leaf is a product of one."""
-        factors, repaired = node.children or [node], []
+        factors = node.children or [node]
+        repaired = []
         if len(rows) >= LEAST_TO_REPAIR and not self._published:
             for scope in self._suspects(factors, rows):
                 inside, outside = self._divide(factors, scope)
@@ -132,22 +145,25 @@ class Augmenter:
     def _suspects(self, factors: list[Node], rows: Ints) -> list[Ints]:
         """Scopes across which the rows are dependent, and those of multivariate leaves that outweigh them."""
         scope = np.concatenate([factor.scope for factor in factors])
-        groups = np.concatenate(
-            [f.scope if _factorised(f) else np.full(len(f.scope), f.scope[0]) for f in factors]
-        )
+        groups = np.concatenate([_groups_within(factor) for factor in factors])
         joined = groups
         if groups.min() < groups.max():
-            x, family, size = self._batch.values[rows[:, None], scope], self._leaves.family, self._leaves.size
+            x = self._batch.values[rows[:, None], scope]
+            family = self._leaves.family
+            size = self._leaves.size
             evidence = REPAIR_EVIDENCE + math.log(len(scope) ** 2 / 2)
             joined = dependent_groups(x, family[scope], size[scope], groups, evidence)
         suspects = set(joined[joined != groups].tolist())
-        mature = [f for f in factors if f.kind == Kind.MULTIVARIATE and f.count > len(rows)]
-        suspects |= {int(joined[scope == factor.scope[0]][0]) for factor in mature}
+        for factor in factors:
+            if factor.kind == Kind.MULTIVARIATE and factor.count > len(rows):
+                (group,) = joined[scope == factor.scope[0]].tolist()
+                suspects.add(group)
         return [np.sort(scope[joined == group]) for group in sorted(suspects)]
 
     def _divide(self, factors: list[Node], scope: Ints) -> tuple[list[Node], list[Node]]:
         """Copies of the factors inside a scope, and the others. A factorised leaf may be cut in two."""
-        inside, outside = [], []
+        inside = []
+        outside = []
         for factor in factors:
             within = np.isin(factor.scope, scope)
             if within.all():
@@ -161,15 +177,16 @@ class Augmenter:
 
     def _outgrown(self, factors: list[Node], rows: Ints, scope: Ints) -> bool:
         """Whether a tree from two thirds of the rows explains the rest better than the factors do."""
-        held = np.arange(len(rows)) % 3 == 0
+        held = np.arange(len(rows)) % HELD_OUT_EVERY == 0
         trial = replace(self._builder, joint=True).build(self._batch.values, rows[~held], scope, self._rng)
         gain = self._score(trial, rows[held]) - sum(self._score(factor, rows[held]) for factor in factors)
         return bool(gain.sum() > REPAIR_GAIN)
 
     def _score(self, node: Node, rows: Ints) -> Floats:
-        if node.block >= 0:
+        if node.block != UNPACKED:
             return self._batch.scores[rows, node.block]
-        inputs, copy = self._leaves.inputs, replace(node)
+        inputs = self._leaves.inputs
+        copy = replace(node)
         rest = self._leaves.empty(np.setdiff1d(np.arange(len(inputs)), node.scope), joint=False)
         engine = engine_for(self._batch.schema, pack(inputs, [product([copy, *rest])]))
         return engine.unit_values(self._batch.rows[rows])[:, copy.block]
@@ -177,14 +194,18 @@ class Augmenter:
     def _repair(self, old: Node, rows: Ints) -> Node:
         """A sum of some factors, which keep the rows that they had, and a tree for the new rows."""
         scope = np.sort(old.scope)
-        old.centroid, old.size = self._marginals.centroid(old), old.count
+        old.centroid = self._marginals.centroid(old)
+        old.size = old.count
         new = self._child(replace(self._builder, joint=True), rows, scope)
         self.weights[old] = len(rows) * REPAIRED_SHARE
         return Node(Kind.SUM, scope, old.count, [old, new], usage=old.usage)
 
 
-def _factorised(node: Node) -> bool:
-    return not node.children and node.kind != Kind.MULTIVARIATE
+def _groups_within(factor: Node) -> Ints:
+    """A number for each feature, equal for those whose dependence the factor already models."""
+    if factor.children or factor.kind == Kind.MULTIVARIATE:
+        return np.full(len(factor.scope), factor.scope[0])
+    return factor.scope
 
 
 def _fit_weights(scores: Floats) -> tuple[Floats, Floats]:
@@ -196,5 +217,6 @@ def _fit_weights(scores: Floats) -> tuple[Floats, Floats]:
     likelihoods = np.exp(scores - peak[:, None])
     weights = np.ones(scores.shape[1])
     for _ in range(WEIGHT_STEPS):
-        weights = 1 + weights * ((1 / (likelihoods @ weights)) @ likelihoods)
+        mixed = likelihoods @ weights
+        weights = 1 + weights * ((1 / mixed) @ likelihoods)
     return weights, peak + np.log(likelihoods @ weights / weights.sum())

@@ -12,9 +12,9 @@ from edgepc_device.learning.trees.leaves import Leaves, column_moments
 from edgepc_device.learning.trees.tree import Node, flatten
 from edgepc_device.model.circuit import Family, Floats, Ints, Kind
 
-STARTS = 3
+STARTS = 3  # of each clustering, of which the best is kept
 SAMPLE = 1000  # rows on which the starts of a clustering compete
-CLUSTER_SMOOTHING = 0.2
+CLUSTER_SMOOTHING = 0.2  # the pseudo-count of discrete features, while clustering
 ROWS_PER_JOINT_FEATURE = 2  # A multivariate leaf needs this many more rows before it is worth splitting.
 
 Task = tuple[Node, Ints, bool]  # a node to fill, its rows, and whether its features may be independent
@@ -50,7 +50,9 @@ class Builder:
         return self.least_rows + ROWS_PER_JOINT_FEATURE * int(real)
 
     def _split_features(self, node: Node, x: Floats, values: Floats, rows: Ints, tasks: list[Task]) -> bool:
-        scope, leaves = node.scope, self.leaves
+        """Make the node a product, and add tasks for its factors. False if all features hang together."""
+        scope = node.scope
+        leaves = self.leaves
         groups = dependent_groups(
             x, leaves.family[scope], leaves.size[scope], np.arange(len(scope)), self.evidence
         )
@@ -59,15 +61,20 @@ class Builder:
             return False
         children = [_placeholder(scope[groups == group], rows) for group in np.flatnonzero(members > 1)]
         tasks += [(child, rows, False) for child in children]
-        if len(alone := scope[members[groups] == 1]):
+        alone = scope[members[groups] == 1]
+        if len(alone):
             children.append(leaves.fitted(values, rows, alone, joint=False))
         node.children = children
         return True
 
     def _split_rows(self, node: Node, x: Floats, rows: Ints, rng: np.random.Generator) -> list[Task]:
+        """Make the node a sum of two clusters, and return their tasks: none if the rows do not split."""
         real = self.leaves.family[node.scope] == Family.REAL
-        variance = column_moments(x)[1] if real.any() else np.ones(len(real))
-        form = naive_bayes(self.leaves.inputs, node.scope, np.where(real, 1.0, CLUSTER_SMOOTHING), variance)
+        variance = np.ones(len(real))
+        if real.any():
+            _, variance = column_moments(x)
+        strength = np.where(real, 1.0, CLUSTER_SMOOTHING)
+        form = naive_bayes(self.leaves.inputs, node.scope, strength, variance)
         labels = bisect(x, form, rng.random((STARTS, 2)), SAMPLE)
         if labels.min() == labels.max():
             return []
@@ -81,8 +88,10 @@ class Builder:
 
 
 def centroid(x: Floats) -> np.typing.NDArray[np.float32]:
+    """Each column's mean over the values that it has, or 0."""
     seen = ~np.isnan(x)
-    return (np.where(seen, x, 0).sum(axis=0) / np.maximum(seen.sum(axis=0), 1)).astype(np.float32)
+    sums = np.where(seen, x, 0).sum(axis=0)
+    return (sums / np.maximum(seen.sum(axis=0), 1)).astype(np.float32)
 
 
 def _placeholder(scope: Ints, rows: Ints) -> Node:

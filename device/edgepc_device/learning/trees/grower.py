@@ -18,13 +18,18 @@ from edgepc_device.model.schema import Schema
 
 HORIZON = 4096  # rows of a class, over which usage fades by a factor of e
 HARD = 1e-3  # a temperature at which a row goes to its best child alone
+# A sum's temperature grows with the root of its features, from 1 up to a limit.
+WARMING = 0.3
+WARMEST = 2.5
 
 
 class Grower:
     """A tree for each class. It starts as a copy of `given`, whose priors new leaves follow."""
 
     def __init__(self, schema: Schema, given: Circuit, published: bool) -> None:
-        self._schema, self._given, self._published = schema, given, published
+        self._schema = schema
+        self._given = given
+        self._published = published
         self.roots = _read(given)
         self._leaves = Leaves.like(given.inputs, walk(self.roots))
         self._marginals = Marginals(self._leaves)
@@ -39,7 +44,8 @@ class Grower:
 
     def usage(self) -> Floats:
         """For each block of the circuit that was last packed."""
-        return np.array([node.usage for node in sorted(walk(self.roots), key=lambda node: node.block)])
+        nodes = sorted(walk(self.roots), key=lambda node: node.block)
+        return np.array([node.usage for node in nodes])
 
     def least_size(self) -> int:
         """The bytes of a circuit without sums, which no merge can reduce."""
@@ -57,12 +63,13 @@ class Grower:
         values = self._given.inputs.learnable(rows)
         rows = np.where(np.isnan(values), np.nan, rows)
         batch = MiniBatch(self._schema, rows, values, engine.unit_values(rows))
-        augmenter = Augmenter(
-            self._leaves, self._marginals, batch, np.random.default_rng(seed), self._published
-        )
-        room = min(max(2 - 2 * size_in_bytes(self.roots) / budget, 0.0), 1.0)
+        rng = np.random.default_rng(seed)
+        augmenter = Augmenter(self._leaves, self._marginals, batch, rng, self._published)
+        free_share = 1 - size_in_bytes(self.roots) / budget
+        room = min(max(2 * free_share, 0.0), 1.0)  # It starts to fall when half of the budget is used.
         for label in np.unique(labels):
-            members, root = np.flatnonzero(labels == label), self.roots[label]
+            members = np.flatnonzero(labels == label)
+            root = self.roots[label]
             if root.count == 0:
                 self.roots[label] = augmenter.plant(members)
                 continue
@@ -70,9 +77,9 @@ class Grower:
             fading = math.exp(-len(members) / HORIZON)
             for node in walk([root]):
                 node.usage *= fading
-        self._count(
-            engine_for(self._schema, self.pack()) if augmenter.new else engine, batch, labels, augmenter
-        )
+        if augmenter.new:
+            engine = engine_for(self._schema, self.pack())
+        self._count(engine, batch, labels, augmenter)
         shrink(self.roots, budget, self._marginals)
 
     def _empty(self) -> Node:
@@ -80,8 +87,11 @@ class Grower:
 
     def _count(self, engine: Engine, batch: MiniBatch, labels: Ints, augmenter: Augmenter) -> None:
         """Add each row once, along its flows."""
-        circuit, nodes = engine.model.branches[-1].circuit, walk(self.roots)
-        first, guide, temperatures = circuit.stat_start.tolist(), circuit.stats.copy(), np.ones(len(circuit))
+        circuit = engine.model.branches[-1].circuit
+        nodes = walk(self.roots)
+        first = circuit.stat_start.tolist()
+        guide = circuit.stats.copy()
+        temperatures = np.ones(len(circuit))
         for node in nodes:
             if node.kind == Kind.SUM:
                 weights = [augmenter.weights.get(child, child.count) for child in node.children]
@@ -90,8 +100,12 @@ class Grower:
         roots = np.array([root.block for root in self.roots])[labels]
         stats, flows = spread_rows(engine, batch.rows, batch.values, roots, guide, temperatures)
         for node in augmenter.new:
-            node.count, node.usage, node.stats = 0.0, 0.0, np.zeros_like(node.stats)
-        for node, flow in zip(nodes, flows[[node.block for node in nodes]].tolist(), strict=True):
+            node.count = 0.0
+            node.usage = 0.0
+            node.stats = np.zeros_like(node.stats)
+        block_flows = flows.tolist()
+        for node in nodes:
+            flow = block_flows[node.block]
             node.count += flow
             node.usage += flow
             if flow and not node.children:
@@ -115,4 +129,4 @@ def _read(circuit: Circuit) -> list[Node]:
 
 def _temperature(node: Node) -> float:
     """The more features a posterior rests on, the more overconfident it is."""
-    return min(max(0.3 * math.sqrt(len(node.scope)), 1.0), 2.5)
+    return min(max(WARMING * math.sqrt(len(node.scope)), 1.0), WARMEST)

@@ -9,12 +9,27 @@ import numpy as np
 
 from edgepc_device.learning.kernels.tree_flows import add_to_factorised, add_to_multivariate
 from edgepc_device.learning.trees.tree import Node, product
-from edgepc_device.model.circuit import TINY, Family, Floats, Inputs, Ints, Kind, Prior
+from edgepc_device.model.circuit import (
+    BINOMIAL_STATS,
+    COUNT,
+    GAUSSIAN_STATS,
+    SUMS,
+    TINY,
+    Family,
+    Floats,
+    Inputs,
+    Ints,
+    Kind,
+    Prior,
+    multivariate_stats,
+)
 
 WIDEST_JOINT = 128  # features in one multivariate leaf, unless the circuit already has wider ones
-COMPLETION_PASSES = 3
+COMPLETION_PASSES = 3  # of EM, for a multivariate leaf whose rows lack values
+LEAST_GROWN_STRENGTH = 0.1  # Without a prior, a real leaf of one row would be a spike.
 # A grown leaf starts from a few rows, which its pseudo-counts must not drown: each, and all together.
-GROWN_SMOOTHING, GROWN_PSEUDO_ROWS = 0.06, 10.0
+GROWN_SMOOTHING = 0.06
+GROWN_PSEUDO_ROWS = 10.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,24 +48,23 @@ class Leaves:
     @classmethod
     def like(cls, inputs: Inputs, nodes: list[Node]) -> Leaves:
         """Leaves to add to a circuit. Real ones get the priors that its `nodes` have."""
-        joint = sorted((n for n in nodes if n.kind == Kind.MULTIVARIATE), key=lambda n: -len(n.scope))
+        joint = [node for node in nodes if node.kind == Kind.MULTIVARIATE]
+        joint.sort(key=lambda node: -len(node.scope))
         single = [node for node in nodes if node.kind == Kind.GAUSSIAN]
-        variance, group = np.ones(len(inputs)), np.arange(len(inputs))
+        variance = np.ones(len(inputs))
         for node in single:
             variance[node.scope] = node.prior.spread
-        covariance, taken = np.diag(variance) if joint else None, np.zeros(len(inputs), bool)
-        for node in joint:
-            free = ~taken[node.scope]
-            if covariance is not None and free.any():  # Disjoint blocks keep the whole positive definite.
-                scope, spread = node.scope[free], symmetric(node.prior.spread)[np.ix_(free, free)]
-                covariance[np.ix_(scope, scope)], variance[scope] = spread, spread.diagonal()
-                taken[scope], group[scope] = True, scope[0]
+        covariance = None
+        group = np.arange(len(inputs))
+        if joint:
+            covariance, group = _block_diagonal(joint, variance)
+            variance = covariance.diagonal().copy()
         outcomes = np.where(inputs.family == Family.CATEGORY, inputs.size - 1, inputs.size > 0).sum()
         smoothing = min(GROWN_SMOOTHING, GROWN_PSEUDO_ROWS / max(int(outcomes), 1))
-        real = [*joint, *single][0].prior if joint or single else Prior()
-        return cls(
-            inputs, smoothing, max(real.strength, 0.1), variance, covariance, real.floor, real.dof, group
-        )
+        real_leaves = joint + single
+        real = real_leaves[0].prior if real_leaves else Prior()
+        strength = max(real.strength, LEAST_GROWN_STRENGTH)
+        return cls(inputs, smoothing, strength, variance, covariance, real.floor, real.dof, group)
 
     @property
     def joint(self) -> bool:
@@ -100,10 +114,13 @@ class Leaves:
         leaves = self.empty(scope, joint)
         for leaf in leaves:
             leaf.count = leaf.size = leaf.usage = float(len(rows))
-            gaps = leaf.kind == Kind.MULTIVARIATE and np.isnan(x := values[np.ix_(rows, leaf.scope)]).any()
-            if gaps:
-                leaf.stats = _independent_moments(x, self.variance[leaf.scope])
-            for _ in range(COMPLETION_PASSES if gaps else 1):
+            passes = 1
+            if leaf.kind == Kind.MULTIVARIATE:
+                x = values[np.ix_(rows, leaf.scope)]
+                if np.isnan(x).any():
+                    leaf.stats = _independent_moments(x, self.variance[leaf.scope])
+                    passes = COMPLETION_PASSES
+            for _ in range(passes):
                 leaf.stats = self._stats_of(leaf, values, rows)
         return product(leaves)
 
@@ -116,20 +133,16 @@ class Leaves:
             add_to_factorised(values, rows, int(leaf.kind), leaf.scope, self.size, stats)
         return stats
 
-    def widths(self, kind: Kind, scope: Ints) -> Ints:
-        """How many statistics each feature of a factorised leaf has."""
-        return (
-            self.size[scope]
-            if kind == Kind.CATEGORICAL
-            else np.full(len(scope), 3 if kind == Kind.GAUSSIAN else 2)
-        )
-
     def _cells(self, kind: Kind, scope: Ints) -> int:
+        """How many statistics such a leaf has."""
         if kind == Kind.MULTIVARIATE:
-            return 1 + len(scope) * (len(scope) + 3) // 2
-        return int(self.widths(kind, scope).sum())
+            return multivariate_stats(len(scope))
+        if kind == Kind.CATEGORICAL:
+            return int(self.size[scope].sum())
+        return len(scope) * (GAUSSIAN_STATS if kind == Kind.GAUSSIAN else BINOMIAL_STATS)
 
     def _joint_parts(self, scope: Ints) -> list[Ints]:
+        """Scopes for multivariate leaves. Features of one group stay together."""
         if len(scope) <= WIDEST_JOINT:
             return [scope]
         group = np.arange(len(self.inputs)) if self.group is None else self.group
@@ -143,13 +156,34 @@ class Leaves:
         return parts
 
 
+def _block_diagonal(leaves: list[Node], variance: Floats) -> tuple[Floats, Ints]:
+    """A covariance from the spreads of multivariate leaves, and which of its blocks each feature is in.
+
+    Each leaf gives the features that no earlier one has. Disjoint blocks keep the whole positive definite.
+    """
+    covariance = np.diag(variance)
+    group = np.arange(len(variance))
+    taken = np.zeros(len(variance), bool)
+    for leaf in leaves:
+        free = ~taken[leaf.scope]
+        if free.any():
+            scope = leaf.scope[free]
+            covariance[np.ix_(scope, scope)] = symmetric(leaf.prior.spread)[np.ix_(free, free)]
+            taken[scope] = True
+            group[scope] = scope[0]
+    return covariance, group
+
+
 def triangle(matrix: Floats) -> Floats:
+    """The lower triangle, row by row."""
     return matrix[np.tri(len(matrix), dtype=bool)]
 
 
 def symmetric(lower: Floats) -> Floats:
+    """The matrix with this lower triangle."""
     size = int((2 * len(lower)) ** 0.5)
-    matrix, below = np.empty((size, size)), np.tri(size, dtype=bool)
+    matrix = np.empty((size, size))
+    below = np.tri(size, dtype=bool)
     matrix[below] = matrix.T[below] = lower
     return matrix
 
@@ -173,12 +207,14 @@ def joint_stats(count: float, mean: Floats, covariance: Floats) -> Floats:
 def real_moments(leaf: Node) -> tuple[Floats, Floats]:
     """The mean of a real leaf's rows, and their covariance matrix or, if it is factorised, variances."""
     if leaf.kind == Kind.GAUSSIAN:
-        count, total, squares = leaf.stats.reshape(-1, 3).T
+        count, total, squares = leaf.stats.reshape(-1, GAUSSIAN_STATS).T
         mean = total / (count + TINY)
-        return mean, np.where(count > 0, np.maximum(squares / (count + TINY) - mean**2, 0), leaf.prior.spread)
-    count, size = leaf.stats[0] + TINY, len(leaf.scope)
-    mean = leaf.stats[1 : 1 + size] / count
-    return mean, symmetric(leaf.stats[1 + size :]) / count - np.outer(mean, mean)
+        variance = np.maximum(squares / (count + TINY) - mean**2, 0)
+        return mean, np.where(count > 0, variance, leaf.prior.spread)
+    count = leaf.stats[COUNT] + TINY
+    size = len(leaf.scope)
+    mean = leaf.stats[SUMS : SUMS + size] / count
+    return mean, symmetric(leaf.stats[SUMS + size :]) / count - np.outer(mean, mean)
 
 
 def _independent_moments(x: Floats, unseen_variance: Floats) -> Floats:

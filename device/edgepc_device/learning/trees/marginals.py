@@ -8,7 +8,20 @@ import numpy as np
 
 from edgepc_device.learning.trees.leaves import Leaves, joint_stats, real_moments
 from edgepc_device.learning.trees.tree import Node, product, walk
-from edgepc_device.model.circuit import TINY, Family, Floats, Ints, Kind, starts
+from edgepc_device.model.circuit import (
+    BINOMIAL_STATS,
+    COUNT,
+    GAUSSIAN_STATS,
+    SQUARES,
+    SUMS,
+    TINY,
+    Family,
+    Floats,
+    Ints,
+    Kind,
+    starts,
+    triangle_size,
+)
 
 
 class Marginals:
@@ -16,26 +29,32 @@ class Marginals:
 
     def __init__(self, leaves: Leaves) -> None:
         self._leaves = leaves
-        family, size = leaves.family, leaves.size
-        self._width = np.select([family == Family.REAL, family == Family.COUNT], [3, 2], size)
+        is_real = leaves.family == Family.REAL
+        is_count = leaves.family == Family.COUNT
+        # By feature: how many cells of the vector it has, and where they start.
+        self._width = np.select([is_real, is_count], [GAUSSIAN_STATS, BINOMIAL_STATS], leaves.size)
         self._first = starts(self._width)[:-1]
-        self._feature = np.repeat(np.arange(len(size)), self._width)
-        self._place = np.arange(len(self._feature)) - self._first[self._feature]
-        category = (family == Family.CATEGORY)[self._feature]
-        self._counting = category | (self._place == 0)
-        self._summing = np.where(category, self._place, self._place == 1)
+        # By cell: its feature, and its weight in that feature's count, sum and location.
+        self._feature = np.repeat(np.arange(len(leaves.size)), self._width)
+        place = np.arange(len(self._feature)) - self._first[self._feature]
+        is_category = (leaves.family == Family.CATEGORY)[self._feature]
+        self._counting = is_category | (place == COUNT)
+        self._summing = np.where(is_category, place, place == SUMS)
         # A count's variance grows with its trials.
-        trials = np.where(family == Family.COUNT, np.maximum(size - 1, 1), 1)[self._feature]
-        self._locating = (category | (self._place == 1)) / np.sqrt(trials)
+        trials = np.where(is_count, np.maximum(leaves.size - 1, 1), 1)[self._feature]
+        self._locating = (is_category | (place == SUMS)) / np.sqrt(trials)
 
     def of(self, node: Node) -> Floats:
         stats = np.zeros(len(self._feature))
         for leaf in walk([node]):
             if leaf.kind == Kind.MULTIVARIATE:
-                size, first = len(leaf.scope), self._first[leaf.scope]
-                stats[first] += leaf.stats[0]
-                stats[first + 1] += leaf.stats[1 : 1 + size]
-                stats[first + 2] += leaf.stats[size + np.cumsum(np.arange(1, size + 1))]
+                size = len(leaf.scope)
+                first = self._first[leaf.scope]
+                products = leaf.stats[SUMS + size :]
+                diagonal = triangle_size(np.arange(1, size + 1)) - 1
+                stats[first + COUNT] += leaf.stats[COUNT]
+                stats[first + SUMS] += leaf.stats[SUMS : SUMS + size]
+                stats[first + SQUARES] += products[diagonal]
             elif not leaf.children:
                 stats[self._cells(leaf.scope)] += leaf.stats
         return stats
@@ -62,28 +81,29 @@ class Marginals:
 
     def pooled(self, one: Node, other: Node) -> Node:
         """The leaves for the rows of two nodes that have the same scope and contain no sum."""
-        ones, others = one.children or [one], other.children or [other]
+        ones = one.children or [one]
+        others = other.children or [other]
         if len(ones) == len(others) and all(map(_alike, ones, others)):
             leaves = [
-                Node(a.kind, a.scope, 0.0, [], a.stats + b.stats, a.prior)
-                for a, b in zip(ones, others, strict=True)
+                Node(leaf.kind, leaf.scope, 0.0, stats=leaf.stats + twin.stats, prior=leaf.prior)
+                for leaf, twin in zip(ones, others, strict=True)
             ]
         else:
             leaves = self._leaves.empty(np.sort(one.scope), self._leaves.joint)
             stats = self.of(one) + self.of(other)
             for leaf in leaves:
-                joint = leaf.kind == Kind.MULTIVARIATE
-                leaf.stats = (
-                    _joint(one, leaf.scope) + _joint(other, leaf.scope)
-                    if joint
-                    else stats[self._cells(leaf.scope)]
-                )
+                if leaf.kind == Kind.MULTIVARIATE:
+                    leaf.stats = _joint(one, leaf.scope) + _joint(other, leaf.scope)
+                else:
+                    leaf.stats = stats[self._cells(leaf.scope)]
         for leaf in leaves:
-            leaf.count, leaf.size = one.count + other.count, one.size + other.size
+            leaf.count = one.count + other.count
+            leaf.size = one.size + other.size
             leaf.usage = one.usage + other.usage
         return product(leaves)
 
     def _cells(self, scope: Ints) -> Ints:
+        """Where these features' statistics lie in the vector."""
         width = self._width[scope]
         ends = width.cumsum()
         return np.arange(ends[-1]) + (self._first[scope] - ends + width).repeat(width)
@@ -98,7 +118,8 @@ def _alike(one: Node, other: Node) -> bool:
 
 def _joint(node: Node, scope: Ints) -> Floats:
     """A node's rows as the statistics of a multivariate leaf. Its factors stay uncorrelated."""
-    mean, covariance = np.zeros(len(scope)), np.zeros((len(scope), len(scope)))
+    mean = np.zeros(len(scope))
+    covariance = np.zeros((len(scope), len(scope)))
     for leaf in node.children or [node]:
         if leaf.kind.is_real_leaf:
             own_mean, spread = real_moments(leaf)

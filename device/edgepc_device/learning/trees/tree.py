@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from edgepc_device.inference.engine import Engine
 from edgepc_device.model.circuit import (
+    COUNT,
     NO_PRIOR,
     Anchor,
     Block,
@@ -26,6 +27,7 @@ from edgepc_device.model.schema import Schema
 from edgepc_device.model.vocabulary import Vocabulary
 
 NO_STATS = np.zeros(0)
+UNPACKED = -1  # the block of a node that has been in no circuit yet
 
 
 @dataclass(eq=False, slots=True)
@@ -41,17 +43,24 @@ class Node:
     size: float = 0.0  # the rows of the cluster that it was built from
     centroid: NDArray[np.float32] | None = None  # of that cluster, if the parent is a sum
     usage: float = 0.0  # like `count`, but old rows fade
-    block: int = -1  # its place in the circuit that it was last packed into, or read from
+    block: int = UNPACKED  # its place in the circuit that it was last packed into, or read from
 
     def become(self, kind: Kind, children: list[Node]) -> None:
         """Turn into an inner node over the same rows and features."""
-        self.kind, self.children, self.scope = kind, children, np.sort(self.scope)
-        self.stats, self.prior = NO_STATS, NO_PRIOR
+        self.kind = kind
+        self.children = children
+        self.scope = np.sort(self.scope)
+        self.stats = NO_STATS
+        self.prior = NO_PRIOR
 
     def take_over(self, other: Node) -> None:
         """Compute what `other` does, and keep this node's place under its parent."""
-        self.kind, self.scope, self.children = other.kind, other.scope, other.children
-        self.stats, self.prior, self.size = other.stats, other.prior, self.size or other.size
+        self.kind = other.kind
+        self.scope = other.scope
+        self.children = other.children
+        self.stats = other.stats
+        self.prior = other.prior
+        self.size = self.size or other.size
 
 
 def product(factors: list[Node]) -> Node:
@@ -77,14 +86,14 @@ def flatten(roots: Iterable[Node]) -> None:
         if len(node.children) == 1:
             node.take_over(node.children[0])
         elif any(child.kind == node.kind for child in node.children):
-            node.children = [
-                part
-                for child in node.children
-                for part in (child.children if child.kind == node.kind else [child])
-            ]
+            children = []
+            for child in node.children:
+                children += child.children if child.kind == node.kind else [child]
+            node.children = children
 
 
 def pack(inputs: Inputs, roots: list[Node]) -> Circuit:
+    """The trees as a circuit. Each node learns its `block`."""
     nodes = walk(roots)[::-1]
     for index, node in enumerate(nodes):
         node.block = index
@@ -102,7 +111,8 @@ def _block(node: Node) -> Block:
     clusters = None
     if len(centroids) == len(links):
         clusters = Clusters(np.array([[child.size for child in node.children]]), np.array(centroids))
-    return Block(node.kind, links, np.array([[child.count for child in node.children]]), node.prior, clusters)
+    counts = np.array([[child.count for child in node.children]])
+    return Block(node.kind, links, counts, node.prior, clusters)
 
 
 def engine_for(schema: Schema, circuit: Circuit) -> Engine:
@@ -120,7 +130,8 @@ def unpack(circuit: Circuit) -> list[Node]:
     """The roots of a copy of the circuit, which must be a tree."""
     nodes: list[Node] = []
     for index, block in enumerate(circuit.blocks()):
-        stats, clusters = block.stats.flatten(), block.clusters
+        stats = block.stats.flatten()
+        clusters = block.clusters
         if block.kind.is_leaf:
             node = Node(block.kind, block.links.astype(np.int64), 0.0, stats=stats)
             node.count = _leaf_count(node, circuit.inputs)
@@ -130,7 +141,8 @@ def unpack(circuit: Circuit) -> list[Node]:
             node = Node(block.kind, circuit.scope(index), max(child.count for child in children), children)
             if block.kind == Kind.SUM:
                 _read_edges(node, stats, clusters)
-        node.prior, node.block = block.prior, index
+        node.prior = block.prior
+        node.block = index
         nodes.append(node)
     roots = [nodes[block] for block in circuit.root_blocks]
     for node in walk(roots):
@@ -145,8 +157,8 @@ def _leaf_count(leaf: Node, inputs: Inputs) -> float:
         sizes = inputs.size[leaf.scope]
         return float(np.add.reduceat(leaf.stats, np.cumsum(sizes) - sizes).max())
     if leaf.kind == Kind.MULTIVARIATE:
-        return float(leaf.stats[0])
-    return float(leaf.stats.reshape(len(leaf.scope), -1)[:, 0].max())
+        return float(leaf.stats[COUNT])
+    return float(leaf.stats.reshape(len(leaf.scope), -1)[:, COUNT].max())
 
 
 def _read_edges(node: Node, counts: Floats, clusters: Clusters | None) -> None:
@@ -154,6 +166,7 @@ def _read_edges(node: Node, counts: Floats, clusters: Clusters | None) -> None:
     for child, count in zip(node.children, counts.tolist(), strict=True):
         child.count = count
     if clusters and clusters.anchor == Anchor.EDGE:
-        sizes = clusters.sizes[0]
+        (sizes,) = clusters.sizes
         for edge, centroid in zip(np.flatnonzero(sizes), clusters.centroids, strict=True):
-            node.children[edge].size, node.children[edge].centroid = float(sizes[edge]), centroid.copy()
+            node.children[edge].size = float(sizes[edge])
+            node.children[edge].centroid = centroid.copy()
