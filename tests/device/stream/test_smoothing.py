@@ -55,7 +55,7 @@ def test_a_new_class_does_not_upset_the_filter(bundle):
 def test_training_measures_how_long_a_class_lasts(rows, sticky):
     values, labels = day(600 // rows, rows, noise=4.0)
     model = pipeline.train(values, labels, Settings(random_state=0), times=np.arange(600)).model
-    assert (model.notes.smoothing.change <= USUAL_CHANGE) == sticky
+    assert (model.notes.smoothing.change < 0.5) == sticky
 
 
 def test_a_table_with_no_times_gets_the_usual_smoothing():
