@@ -1,25 +1,45 @@
-"""What one core of this machine can do at best, measured with BLAS."""
+"""What one core of this machine can do at best, measured with BLAS, and how near a model comes to that."""
 
 from __future__ import annotations
 
 from functools import cache
+from pathlib import Path
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
+from edgepc_device.model.circuit import Kind
+from edgepc_device.storage.bundle import read_bundle
 from examples.benchmarks.timing import race
+
+PARAMETER_BYTES = 4
+_BYTES_PER_CALL = 2**24  # So much is read at once, so that the call itself does not count.
 
 
 @cache
 def multiply_adds_per_second() -> float:
     matrix = np.ones((768, 768), np.float32)
     with threadpool_limits(1):
-        return len(matrix) ** 3 / race(lambda: matrix @ matrix)[0]
+        (seconds,) = race(lambda: matrix @ matrix)
+    return len(matrix) ** 3 / seconds
 
 
-def bytes_per_second(size: int) -> float:
-    """How fast this many bytes can be read again and again, from whichever cache holds them."""
-    halves = np.ones((2, size // 8), np.float32)
-    left, right = (np.broadcast_to(half, (1 + 2**24 // size, len(half))) for half in halves)
+def seconds_to_read(parameters: int) -> float:
+    """For so many float32 numbers that are read again and again, from whichever cache holds them."""
+    halves = np.ones((2, parameters // 2), np.float32)
+    repeats = 1 + _BYTES_PER_CALL // (PARAMETER_BYTES * parameters)
+    left, right = (np.broadcast_to(half, (repeats, len(half))) for half in halves)
     with threadpool_limits(1):
-        return len(left) * halves.nbytes / race(lambda: np.vecdot(left, right))[0]
+        (seconds,) = race(lambda: np.vecdot(left, right))
+    return seconds / repeats
+
+
+def multiply_adds(bundle: Path) -> int:
+    """The fewest that one row needs, which is also the number of parameters that it must read."""
+    total = 0
+    for branch in read_bundle(bundle).model.branches:
+        circuit = branch.circuit
+        # A factorised leaf keeps a count for each feature, which evaluating it does not read.
+        share = np.select([circuit.kind == Kind.GAUSSIAN, circuit.kind == Kind.BINOMIAL], [2 / 3, 1 / 2], 1)
+        total += int((share * circuit.unit_stats) @ circuit.width)
+    return total

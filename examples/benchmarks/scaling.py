@@ -2,62 +2,106 @@
 
 from __future__ import annotations
 
+import argparse
 import tempfile
 import time
 import tracemalloc
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 from edgepc import CircuitClassifier
 from edgepc_device import Runtime
-from examples.benchmarks.timing import race
+from edgepc_device.model.circuit import Floats, Ints
+from examples.benchmarks.limits import multiply_adds, multiply_adds_per_second, seconds_to_read
+from examples.benchmarks.timing import one_by_one, race
 from examples.tables import markdown
 
-# (rows, features, classes). The second of each pair has ten times as much of one thing.
+TEST_ROWS = 512
+SHARED_FACTORS = 5  # which correlate the features
+MICROSECONDS = 1e6
+
+
+class Size(NamedTuple):
+    rows: int
+    features: int
+    classes: int
+
+
+# The second of each pair has ten times as much of one thing.
 PAIRS = {
-    "rows": [(20_000, 30, 5), (200_000, 30, 5)],
-    "features": [(2_000, 200, 5), (2_000, 2_000, 5)],
-    "classes, and their rows": [(2_000, 30, 5), (20_000, 30, 50)],
+    "rows": (Size(20_000, 30, 5), Size(200_000, 30, 5)),
+    "features": (Size(2_000, 200, 5), Size(2_000, 2_000, 5)),
+    "classes, and their rows": (Size(2_000, 30, 5), Size(20_000, 30, 50)),
 }
+QUICK_PAIRS = {"features": (Size(500, 200, 5), Size(500, 2_000, 5))}
 
 
-def measure(rows: int, features: int, classes: int) -> dict[str, float]:
+def simulate(size: Size) -> tuple[Floats, Ints]:
     rng = np.random.default_rng(0)
-    y = np.arange(rows + 500) % classes
-    X = rng.normal(0, 3 / features**0.5, (classes, features))[y] + rng.normal(size=(len(y), features))
-    X += rng.normal(size=(len(y), 5)) @ rng.normal(0, 0.5, (5, features))
-    model = CircuitClassifier(random_state=0)
-    tracemalloc.start()  # It slows Python down, so the time comes from a second run.
-    model.fit(X[:rows], y[:rows])
-    peak = tracemalloc.get_traced_memory()[1]
+    y = np.arange(size.rows + TEST_ROWS) % size.classes
+    means = rng.normal(0, 3 / size.features**0.5, (size.classes, size.features))
+    X = means[y] + rng.normal(size=(len(y), size.features))
+    X += rng.normal(size=(len(y), SHARED_FACTORS)) @ rng.normal(0, 0.5, (SHARED_FACTORS, size.features))
+    return X, y
+
+
+def peak_bytes(X: Floats, y: Ints) -> int:
+    """Tracing slows Python down, so this run is not the timed one."""
+    tracemalloc.start()
+    CircuitClassifier(random_state=0).fit(X, y)
+    _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    begun = time.perf_counter()
-    model.fit(X[:rows], y[:rows])
-    seconds = time.perf_counter() - begun
-    with tempfile.TemporaryDirectory() as folder:
-        model.export(folder)
-        runtime, size = Runtime.load(folder), Path(folder, "table.safetensors").stat().st_size
+    return peak
+
+
+def answering(bundle: Path, rows: Floats) -> dict[str, float]:
+    """Each time is followed by its limit: one row must read the parameters, and a batch must multiply."""
+    runtime = Runtime.load(bundle)
+    stream = one_by_one(rows)
+    one, batch = race(lambda: runtime.predict_proba(next(stream)), lambda: runtime.predict_proba(rows))
+    work = multiply_adds(bundle)
     return {
-        "training, s": seconds,
-        "training's peak, MB": peak / 1e6,
-        "table, MB": size / 1e6,
-        "one row, µs": race(lambda: runtime.predict_proba(X[:1]))[0] * 1e6,
-        "accuracy": float(np.mean(runtime.predict(X[rows:]) == y[rows:])),
+        "thousand multiply-adds a row": work / 1e3,
+        "one row, µs": one * MICROSECONDS,
+        "memory limit, µs": seconds_to_read(work) * MICROSECONDS,
+        "a row of a batch, µs": batch / len(rows) * MICROSECONDS,
+        "arithmetic limit, µs": work / multiply_adds_per_second() * MICROSECONDS,
     }
 
 
+def measure(size: Size, quick: bool) -> dict[str, float]:
+    X, y = simulate(size)
+    train = slice(size.rows)
+    test = slice(size.rows, None)
+    begun = time.perf_counter()
+    model = CircuitClassifier(random_state=0).fit(X[train], y[train])
+    result = {"training, s": time.perf_counter() - begun}
+    if not quick:
+        result["training's peak, MB"] = peak_bytes(X[train], y[train]) / 1e6
+    with tempfile.TemporaryDirectory() as folder:
+        model.export(folder)
+        result["table, MB"] = Path(folder, "table.safetensors").stat().st_size / 1e6
+        result |= answering(Path(folder), X[test])
+    return result | {"accuracy": float(model.score(X[test], y[test]))}
+
+
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--quick", action="store_true", help="only the features, on fewer rows")
+    quick = parser.parse_args().quick
+    heading = "rows, features, classes"
     table: list[dict[str, object]] = []
     with threadpool_limits(1):
-        measure(1000, 4, 2)  # loads the kernels
-        for name, sizes in PAIRS.items():
-            small, large = (measure(*size) for size in sizes)
+        CircuitClassifier(random_state=0).fit(*simulate(Size(100, 4, 2)))  # loads the kernels
+        for name, sizes in (QUICK_PAIRS if quick else PAIRS).items():
+            small, large = (measure(size, quick) for size in sizes)
             for size, result in zip(sizes, (small, large), strict=True):
-                table.append({"rows, features, classes": ", ".join(map(str, size)), **result})
+                table.append({heading: ", ".join(map(str, size)), **result})
             ratios = {key: f"{large[key] / small[key]:.1f} times" for key in small if key != "accuracy"}
-            table.append({"rows, features, classes": f"**ten times the {name}**", **ratios})
+            table.append({heading: f"**ten times the {name}**", **ratios})
     print(markdown(table))
 
 

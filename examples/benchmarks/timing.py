@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -31,10 +32,15 @@ def _mean_seconds(contender: Callable[[], object], calls: int) -> float:
     return (time.perf_counter() - begun) / calls
 
 
-def onnx_session(bundle: Path) -> Any:
+def one_by_one(rows: Any) -> Iterator[Any]:
+    """An endless stream of different rows, so that no branch predictor learns one by heart."""
+    return itertools.cycle([rows[index : index + 1] for index in range(len(rows))])
+
+
+def onnx_session(graph: Path) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    return onnxruntime.InferenceSession(bundle / "model.onnx", options, ["CPUExecutionProvider"])
+    return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
 
 
 def duration(seconds: float) -> str:

@@ -23,7 +23,8 @@ STREAM = 1000
 
 def costs(model: Model, rule: str, X: Floats, y: Ints) -> list[float]:
     """The seconds of one row's update, of its prediction by the adapting model, and by the frozen one."""
-    adapting, frozen = Runtime(Learner(model, rule)), Runtime(Learner(model))
+    adapting = Runtime(Learner(model, rule))
+    frozen = Runtime(Learner(model))
     rows = itertools.cycle([(X[index : index + 1], [label]) for index, label in enumerate(y.tolist())])
     return race(
         lambda: adapting.update(*next(rows)),
@@ -39,7 +40,8 @@ def main() -> None:
     arguments = parser.parse_args()
     mnist = load_images("mnist", arguments.data)
     data = pixels(mnist.x_train[: arguments.rows], mnist.y_train[: arguments.rows])
-    stream, table = (mnist.x_train[-STREAM:].astype(np.float64), mnist.y_train[-STREAM:]), []
+    stream = (mnist.x_train[-STREAM:].astype(np.float64), mnist.y_train[-STREAM:])
+    table = []
     for init in ("einsum_cluster", "cluster", "region"):
         begun = time.perf_counter()
         model = model_of(trained(data, init=init), data)
