@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from edgepc_device.learning.warm_up import warm_up
 from edgepc_device.storage.bundle import Bundle, read_bundle
 from edgepc_device.storage.generation import pack_state
 from edgepc_device.storage.learner import StoredLearner
@@ -116,6 +117,7 @@ def endure(
     """The cuts by step, and other counts. Raises `SystemExit` at the first restart that is not good."""
     rng = np.random.default_rng(0)
     opened = read_bundle(bundle)
+    warm_up(StoredLearner(opened, None, None).rule)  # The kernels' cache is not on the simulated disk.
     steps: Counter[str] = Counter()
     counts: Counter[str] = Counter()
     for done in range(0, cuts, CUTS_PER_DEVICE):

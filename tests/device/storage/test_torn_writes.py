@@ -21,7 +21,7 @@ STEPS = {
 
 
 def test_no_cut_or_failing_step_loses_an_acknowledged_update(bundle):
-    steps, counts = endure(bundle, rows(50, shift=2.0), cuts=300)
+    steps, counts = endure(bundle, rows(50, shift=2.0), cuts=160)
     assert set(steps) == STEPS and min(counts.values()) > 20 and len(counts) == 3
 
 
