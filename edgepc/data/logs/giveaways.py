@@ -12,7 +12,7 @@ import pandas as pd
 from edgepc.data.logs.notices import listed
 from edgepc.data.logs.recordings import Run
 from edgepc.data.logs.spec import usual_rate
-from edgepc_device.model.notes.windows import WindowSpec
+from edgepc_device.model.notes.windows import Signal, WindowSpec
 
 _log = logging.getLogger(__name__)
 
@@ -20,6 +20,22 @@ _OTHER_RATE = 1.15  # Clocks and dropped samples move a rate by less than this f
 _ENOUGH_SAMPLES = 20  # to measure a rate
 _ABSENT = 0.9  # A class lacks a signal if this share of its windows does.
 _PRESENT = 0.5  # It has the signal if at most this share lacks it.
+
+
+def list_signals(runs: Sequence[Run], spec: WindowSpec) -> None:
+    entries = [f"{signal.name} ({_rate_or_range(runs, signal)} Hz)" for signal in spec.signals]
+    _log.warning("signals: " + ", ".join(entries))
+
+
+def _rate_or_range(runs: Sequence[Run], signal: Signal) -> str:
+    """Where classes or runs differ, the average is a rate at which nothing was logged."""
+    rates = [rate for own in _rates_by_class(runs, signal.name).values() for rate in own]
+    if not rates:
+        recorded = [times for run in runs for times, _ in run.samples(signal.name)]
+        rates = [usual_rate(np.diff(np.sort(times))) for times in recorded if len(times) > _ENOUGH_SAMPLES]
+    if rates and max(rates) > _OTHER_RATE * min(rates):
+        return f"{min(rates):g} to {max(rates):g}"
+    return f"{signal.rate:g}"
 
 
 def report_rates(runs: Sequence[Run], spec: WindowSpec) -> None:

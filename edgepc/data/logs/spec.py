@@ -57,7 +57,6 @@ def fit_spec(
         else:
             signals.append(replace(_fit_signal(name, recorded, steps, seconds), sensor=own[0].sensor))
     _check_rates(signals, seconds)
-    _log.warning("signals: " + ", ".join(f"{signal.name} ({signal.rate:g} Hz)" for signal in signals))
     vectors = find_vectors(signals, seconds)
     basic = replace(empty, signals=tuple(signals), ignored=tuple(sorted(left_out)), vectors=vectors)
     fine = _refined(basic)

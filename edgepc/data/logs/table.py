@@ -178,6 +178,7 @@ def _fit(runs: Sequence[Run], seconds: float, hop: float | None) -> WindowSpec:
     ignored = {name for log in logs_of(runs) for name in log.unused}
     spec = fit_spec([run.tracks for run in runs], seconds, hop, ignored)
     names = [signal.name for signal in spec.signals]
+    giveaways.list_signals(runs, spec)
     notices.report_suspects(runs, names)
     notices.report_absent(runs, names)
     giveaways.report_rates(runs, spec)

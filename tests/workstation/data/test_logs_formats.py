@@ -192,6 +192,12 @@ def test_images_clouds_and_unused_topics_are_never_decoded(tmp_path, monkeypatch
     assert "left out '/camera', '/points', '/lidar': it holds images" in caplog.text
 
 
+@pytest.mark.parametrize("kind", BAG_KINDS)
+def test_a_field_may_be_called_as_a_python_keyword(tmp_path, kind):
+    topic = Topic("/odd", "acme/msg/Odd", TIMES, {"from_": NOISE}, definition="float64 from")
+    assert names(read_logs(bag(tmp_path, [topic], kind), 1.0)) == ["/odd.from"]
+
+
 def test_memory_does_not_grow_with_a_topic_that_is_not_used(tmp_path):
     chatter = BAG_START + np.arange(40_000) / 10_000
     padding = {"data": ["x" * 200] * len(chatter)}  # so that the bag has many chunks

@@ -145,7 +145,8 @@ def _fields(store: Typestore, name: str, prefix: str) -> Iterator[Field]:
     _, members = store.fielddefs[name]
     for member, description in members:
         if member != _PLACEHOLDER:
-            yield from _member_fields(store, prefix + member, description)
+            attribute = f"{member}_" if keyword.iskeyword(member) else member  # as rosbags names it
+            yield from _member_fields(store, prefix + attribute, description)
 
 
 def _member_fields(store: Typestore, attribute: str, description: Any) -> Iterator[Field]:
