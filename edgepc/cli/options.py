@@ -43,7 +43,7 @@ def add_data(parser: ArgumentParser) -> None:
         nargs="+",
         type=Path,
         metavar="DATA",
-        help="tables (CSV, Parquet, JSON lines, NPZ) or their folders",
+        help="tables (CSV or other text, JSON lines, Parquet, NPZ; text may be compressed) or their folders",
     )
     add("--time", metavar="COLUMN", help="the rows are a sequence, and this is their time: seconds or dates")
     add(

@@ -1,6 +1,6 @@
-"""The time and memory that a simulated CSV file of a million rows takes to read, and to train on.
+"""The time and memory that a simulated CSV file of a million rows takes to read, beside pandas.
 
-python -m examples.benchmarks.tables
+python -m examples.benchmarks.tables [--train]
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -24,54 +25,79 @@ from edgepc import cli
 from edgepc.data.tables import read_table
 from examples.tables import markdown
 
-ROWS, FEATURES, CLASSES = 1_000_000, 30, 5
+ROWS = 1_000_000
+FEATURES = 30
+GROUNDS = np.array(["grass", "gravel", "paving", "sand", "snow"])
+LABEL = "ground"
+ROUNDS = 3
+PEER = "`pandas.read_csv`"
+
+Work = Callable[[Path], object]
+
+
+class Cost(NamedTuple):
+    seconds: float  # of processor time
+    megabytes: float  # resident at the peak, of the whole process
 
 
 def simulate(path: Path) -> None:
     rng = np.random.default_rng(0)
-    labels = rng.integers(CLASSES, size=ROWS)
-    columns = {f"f{i}": (rng.normal(size=ROWS) + (labels == i % CLASSES)).round(6) for i in range(FEATURES)}
-    pyarrow.csv.write_csv(pa.table({**columns, "ground": labels}), path)
+    labels = rng.integers(len(GROUNDS), size=ROWS)
+    columns = {}
+    for feature in range(FEATURES):
+        is_raised = labels == feature % len(GROUNDS)
+        columns[f"f{feature}"] = (rng.normal(size=ROWS) + is_raised).round(6)
+    pyarrow.csv.write_csv(pa.table({**columns, LABEL: GROUNDS[labels]}), path)
+
+
+def read(path: Path) -> None:
+    """The call that `edgepc train --label` makes."""
+    read_table([path], text=[LABEL])
 
 
 def train(path: Path) -> None:
     with contextlib.redirect_stdout(sys.stderr):
-        if cli.main(["train", str(path), "--label", "ground", "-o", str(path.with_name("bundle"))]):
+        if cli.main(["train", str(path), "--label", LABEL, "-o", str(path.with_name("bundle"))]):
             raise RuntimeError("training failed")
 
 
-def measure(work: Callable[[Path], object], path: Path) -> tuple[float, float]:
-    """Processor seconds, and the peak resident megabytes of the whole process."""
-    start = time.process_time()
-    work(path)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    return time.process_time() - start, peak / 1e6
+def measure(work: Work, path: Path, rounds: int) -> Cost:
+    """The fastest round counts."""
+    seconds = []
+    for _ in range(rounds):
+        start = time.process_time()
+        work(path)
+        seconds.append(time.process_time() - start)
+    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * bytes_per_unit
+    return Cost(min(seconds), peak / 1e6)
 
 
 def main() -> None:
-    argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter).parse_args()
-    works: dict[str, Callable[[Path], object]] = {
-        "`pandas.read_csv`": pd.read_csv,
-        "edgepc's reader": read_table,
-        "`edgepc train`, reading included": train,
-    }
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--train", action="store_true", help="also time the whole of `edgepc train`")
+    arguments = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as folder,
         multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as fresh,
     ):
         path = Path(folder) / "table.csv"
         fresh.apply(simulate, (path,))
-        results = {name: fresh.apply(measure, (work, path)) for name, work in works.items()}
-    peer_seconds, peer_megabytes = results["`pandas.read_csv`"]
+        costs = {
+            PEER: fresh.apply(measure, (pd.read_csv, path, ROUNDS)),
+            "edgepc's reader": fresh.apply(measure, (read, path, ROUNDS)),
+        }
+        if arguments.train:
+            costs["`edgepc train`, reading included"] = fresh.apply(measure, (train, path, 1))
     table = [
         {
             "work": name,
-            "time": f"{seconds:.1f} s",
-            "times pandas'": f"{seconds / peer_seconds:.1f}",
-            "peak memory": f"{megabytes:,.0f} MB",
-            "times its memory": f"{megabytes / peer_megabytes:.1f}",
+            "time": f"{cost.seconds:.1f} s",
+            "times pandas'": f"{cost.seconds / costs[PEER].seconds:.2f}",
+            "peak memory": f"{cost.megabytes:,.0f} MB",
+            "times its memory": f"{cost.megabytes / costs[PEER].megabytes:.1f}",
         }
-        for name, (seconds, megabytes) in results.items()
+        for name, cost in costs.items()
     ]
     print(markdown(table))
 

@@ -21,8 +21,10 @@ _log = logging.getLogger(__name__)
 
 LABEL_SOURCES = ("folder", "file")
 
-_TABLE = re.compile(r"(?i)\.(csv|tsv|parquet|pq|jsonl|ndjson|npz)(\.(gz|bz2|xz|zst))?$")
-_PERHAPS_A_TABLE = re.compile(r"(?i)\.(txt|log|dat|json)$")  # as likely to be notes or settings
+_COMPRESSED = r"\.(gz|bz2|xz|zst|zip)"
+_TABLE = re.compile(rf"(?i)\.(csv|tsv|parquet|pq|jsonl|ndjson|npz)({_COMPRESSED})?$")
+# These are as likely to be notes or settings.
+_PERHAPS_A_TABLE = re.compile(rf"(?i)\.(txt|log|dat|json)({_COMPRESSED})?$")
 _HIDDEN = (".", "__MACOSX", "~$")  # what editors, archivers and spreadsheets leave behind
 
 

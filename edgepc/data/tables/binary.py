@@ -15,6 +15,8 @@ from numpy.typing import NDArray
 
 from edgepc.data.tables.source import MAX_CELLS, Batch, Batches, TableError, batch_rows, check_size
 
+_BYTES_PER_CELL = 8  # as float64
+
 
 def read_parquet(path: Path) -> Batches:
     with path.open("rb") as stream, pq.ParquetFile(stream) as file:
@@ -37,7 +39,7 @@ def read_npz(path: Path, ignore: Collection[str]) -> Batches:
     with zipfile.ZipFile(path) as archive:
         members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
         members = {key: member for key, member in members.items() if key not in ignore}
-        if sum(member.file_size for member in members.values()) > 8 * MAX_CELLS:
+        if sum(member.file_size for member in members.values()) > _BYTES_PER_CELL * MAX_CELLS:
             check_size(path, MAX_CELLS + 1, 1)
         arrays = {key: np.lib.format.read_array(archive.open(member)) for key, member in members.items()}
     lengths = {array.shape[:1] for array in arrays.values()}

@@ -15,7 +15,8 @@ from edgepc_device.model.vocabulary import Vocabulary
 
 _log = logging.getLogger(__name__)
 
-UNKNOWN, MISSING = -1, -2
+UNKNOWN = -1
+MISSING = -2
 
 
 def find_words(table: pd.DataFrame, column: str, known: Vocabulary) -> Ints:

@@ -1,205 +1,227 @@
-"""CSV and its relatives.
-
-The standard library splits the lines: pandas pads a short row without a word, and Arrow cannot say on
-which line a cell was.
-"""
+"""CSV and its relatives: from the records that Arrow finds to rows under a header."""
 
 from __future__ import annotations
 
-import csv
 import logging
-import re
-from array import array
-from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
+from edgepc.data.tables import separators
+from edgepc.data.tables.cut_short import DROP_LAST, check_last_cell
 from edgepc.data.tables.dialect import Dialect
-from edgepc.data.tables.lines import numbered_lines
-from edgepc.data.tables.source import Batch, Batches, TableError, batch_rows, check_size, place
+from edgepc.data.tables.header import header_names, lines_up_to, title_lines
+from edgepc.data.tables.lines import HEAD_LINES, Block
+from edgepc.data.tables.records import Layout, Records, Split, split
+from edgepc.data.tables.source import (
+    MAX_LINE,
+    Batch,
+    Batches,
+    TableError,
+    batch_rows,
+    check_size,
+    place,
+)
 
 _log = logging.getLogger(__name__)
 
-_SEPARATORS = "\t;,|"  # in order of preference: a cell holds a comma sooner than a tab
-_NUMBER = re.compile(r"[-+]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][-+]?[0-9]+)?")
-_HEAD_LINES = 100
-_DROP_LAST = "--skip-lines last leaves it out."
-
-Record = tuple[int, list[str]]  # its first line, and its cells
+_WHITESPACE = " \t\n\v\f\N{NO-BREAK SPACE}\N{IDEOGRAPHIC SPACE}"
 
 
-def read_delimited(path: Path, dialect: Dialect) -> Batches:
-    file, names, records = _open(path, dialect)
-    yield from file.batches(names, records)
+class DelimitedFile:
+    """Making one reads the header. `batches` reads the rest, once."""
 
+    def __init__(self, path: Path, first: Block, others: Iterator[Block], dialect: Dialect) -> None:
+        self._path = path
+        self._dialect = dialect
+        self._last_line_ended = True
+        self._empty_rows = 0  # lines that hold only separators
+        self._first_empty_row = 0
 
-def delimited_names(path: Path, dialect: Dialect) -> list[str]:
-    _, names, _ = _open(path, dialect)
-    return names
-
-
-def _open(path: Path, dialect: Dialect) -> tuple[_File, list[str], Iterator[Record]]:
-    lines = numbered_lines(path, dialect)
-    head = list(islice(lines, _HEAD_LINES))
-    file = _File(path, head, dialect.decimal)
-    records = file.records(chain(head, lines))
-    if (top := next(records, None)) is None:
-        raise TableError(f"{path} is empty")
-    if dialect.names or dialect.no_header:
-        names = list(dialect.names) or [f"x{index}" for index in range(len(top[1]))]
-        records = chain([top], records)
-    else:
-        names = file.header(*top)
-    check_size(path, 0, len(names))
-    return file, names, records
-
-
-class _File:
-    def __init__(self, path: Path, head: list[tuple[int, str]], decimal: str) -> None:
-        self.path, self.head = path, head
-        unquoted = re.sub(r'"[^"]*"', "q", "".join(text for _, text in head)).replace(",\t", ",")
-        first, second, *_ = [line for line in unquoted.split("\n") if line.strip(" " + _SEPARATORS)] + [
-            "",
-            "",
-        ]
-        if "\0" in first:
+        first, declared = _without_declaration(first)
+        self._head = list(islice(first.lines(), HEAD_LINES))
+        unquoted = separators.unquoted_lines("".join(line for _, line in self._head))
+        if not unquoted:
+            raise TableError(f"{path} is empty")
+        if "\0" in unquoted[0]:
             raise TableError(
-                f"{path} has NUL bytes in its first line. If it is text, try --encoding utf-16-le."
+                f"{path} has NUL bytes in its first line. If it is text, try --encoding utf-16-le. "
+                f"If line {self._head[0][0]} is noise, leave it out with --skip-lines."
             )
-        present = [sign for sign in _SEPARATORS if sign in first]
-        steady = [sign for sign in present if first.count(sign) == second.count(sign)]
-        self.separator = (
-            steady[0] if steady else max(present, key=first.count, default=";" if decimal == "," else ",")
-        )
-        self.separators_in_a_row = first.count(self.separator)
-        self.last_line_ended = True
+        self._separator = declared or separators.find_separator(unquoted, dialect)
+        self._separators_in_a_row = unquoted[0].count(self._separator)
+        if self._separator == separators.SPACES:
+            first = replace(first, text=separators.COMMENT_SIGN.sub(r"\1", first.text))
+            self._separators_in_a_row = len(separators.COMMENT_SIGN.sub("", unquoted[0]).split()) - 1
+        self._usual_width = self._separators_in_a_row + 1
+        self._header_line = 0  # if there is none
+        self.names = self._read_names(first, dialect)
+        self._blocks = chain([first], others)
 
-    def records(self, lines: Iterable[tuple[int, str]]) -> Iterator[Record]:
-        """The rows that are not empty."""
-        taken: list[int] = []  # the lines of the record that is being split
-        bare = array("i")  # the lines that hold only separators
+    def _read_names(self, first: Block, dialect: Dialect) -> list[str]:
+        check_size(self._path, 0, self._usual_width)
+        last_line, _ = self._head[-1]
+        head = self._split(first.up_to(last_line))
+        groups = [group.where(~_is_empty(group)) for group in head.groups]
+        if not any(groups):
+            raise TableError(f"{self._path} is empty")
+        self._usual_width = max(groups, key=len).width
+        top = min(filter(None, groups), key=lambda group: group.lines[0])
+        if dialect.names or dialect.no_header:
+            return list(dialect.names) or [f"x{index}" for index in range(top.width)]
+        self._header_line = int(top.lines[0])
+        return header_names(self._path, self._header_line, top.row(0))
 
-        def texts() -> Iterator[str]:
-            text = "\n"
-            for number, text in lines:
-                taken.append(number)
-                yield text
-            self.last_line_ended = text.endswith("\n")
+    def batches(self, numeric: Collection[int]) -> Batches:
+        """Blocks are joined to full batches, since the first of those decides what a column holds."""
+        size = batch_rows(len(self.names))
+        held: list[Records] = []
+        for groups in filter(None, self._records(numeric)):
+            new = self._as_rows(groups)
+            # Numbers cannot be joined to the text of the same column.
+            if held and held[0].cells.schema != new.cells.schema:
+                yield self._batch(_joined(held))
+                held = []
+            held.append(new)
+            while sum(map(len, held)) > size:
+                rows = _joined(held)
+                yield self._batch(rows.part(0, size))
+                held = [rows.part(size)]
+        if self._empty_rows:
+            _log.warning(
+                f"{self._path}: left out lines of empty cells "
+                f"({self._empty_rows:,}, from line {self._first_empty_row})"
+            )
+        if not held:
+            yield Batch(self.names, [pa.array([], pa.string())] * len(self.names), [])
+            return
+        rows = _joined(held)
+        if not self._last_line_ended:
+            last_column = rows.cells.columns[-1].cast(pa.string()).fill_null("")
+            check_last_cell(self._path, int(rows.lines[-1]), last_column.to_pylist())
+        yield self._batch(rows)
 
-        try:
-            for cells in csv.reader(texts(), delimiter=self.separator, skipinitialspace=True):
-                if len(taken) > 1 and any(map(self._holds_a_row, cells)):
-                    raise self._open_quote(taken[0])
-                if any(cells) and not (len(cells) == 1 and cells[0].isspace()):
-                    yield taken[0], cells
-                elif len(cells) > 1:
-                    bare.append(taken[0])
-                taken.clear()
-        except csv.Error:
-            if len(taken) > 1:
-                raise self._open_quote(taken[0]) from None
-            limit = csv.field_size_limit()
-            raise TableError(
-                f"{place(self.path, taken[0])} has a cell of over {limit:,} characters"
-            ) from None
-        if bare:
-            _log.warning(f"{self.path}: left out lines of empty cells ({len(bare):,}, from line {bare[0]})")
+    def _batch(self, rows: Records) -> Batch:
+        return Batch(self.names, rows.cells.columns, rows.lines)
 
-    def _holds_a_row(self, cell: str) -> bool:
-        """Whether a quoted cell ran on into the next row, rather than having a line break of its own."""
-        return "\n" in cell and cell.count(self.separator) >= self.separators_in_a_row
+    def _records(self, numeric: Collection[int]) -> Iterator[list[Records]]:
+        """For each block, the records below the header that are not empty."""
+        for block in self._blocks:
+            found = self._split(block, numeric)
+            while found.open_quote is not None and (following := next(self._blocks, None)):
+                if len(block.text) - len(block.up_to(found.open_quote).text) > MAX_LINE:
+                    raise self._open_quote(found.open_quote)
+                yield self._filled([group.before(found.open_quote) for group in found.groups])
+                block = block.joined_from(found.open_quote, following)
+                found = self._split(block)
+            self._last_line_ended = block.text.endswith("\n")
+            yield self._filled(found.groups)
+
+    def _split(self, block: Block, numeric: Collection[int] = ()) -> Split:
+        # A card that lost power is padded with NUL, past which Arrow may miss a separator.
+        text = block.text.replace("\0", " ")
+        if self._separator == separators.SPACES:
+            text = separators.with_single_spaces(text, self._separators_in_a_row + 1)
+        block = replace(block, text=text)
+        layout = Layout(self._separator, self._usual_width)
+        if numeric and not self._dialect.thousands:
+            with suppress(pa.ArrowInvalid):
+                typed = replace(layout, numeric=frozenset(numeric), decimal=self._dialect.decimal)
+                found = split(self._path, block, typed)
+                if _is_regular(found):
+                    return found
+        # Whatever is odd about this block is easier to clean, or to report, as text.
+        found = split(self._path, block, layout)
+        if found.has_line_breaks:
+            self._check_quotes(found.groups)
+        return found
+
+    def _check_quotes(self, groups: list[Records]) -> None:
+        """Refuse a quoted cell that ran on into the next row, rather than having a line break of its own."""
+        lines = []
+        for group in groups:
+            for column in group.cells.columns:
+                cells = pc.utf8_rtrim(column.fill_null(""), "\n")
+                is_broken = pc.match_substring(cells, "\n").to_numpy()
+                separators_inside = pc.count_substring(cells, self._separator).to_numpy()
+                lines += group.lines[is_broken & (separators_inside >= self._separators_in_a_row)].tolist()
+        if lines:
+            raise self._open_quote(min(lines))
 
     def _open_quote(self, line: int) -> TableError:
-        return TableError(f'{place(self.path, line)}: a quote (") opens and is not closed. Remove it.')
+        return TableError(f'{place(self._path, line)}: a quote (") opens and is not closed. Remove it.')
 
-    def header(self, line: int, cells: list[str]) -> list[str]:
-        names = [cell.strip() for cell in cells]
-        names[0] = names[0].removeprefix("\ufeff").removeprefix("# ")  # as numpy.savetxt writes a header
-        while names and not names[-1]:
-            names.pop()
-        numbers = [name for name in names if _NUMBER.fullmatch(name)]
-        counting = len(numbers) > 1 and numbers == [str(index) for index in range(len(numbers))]  # pandas'
-        if 2 * len(numbers) >= len(names) and not counting:
-            raise TableError(
-                f"{place(self.path, line)} holds numbers, where the column names should be. If there is no "
-                "header, pass --names A,B,C or --no-header, which calls the columns x0, x1 and so on."
-            )
-        twice = [name for name, count in Counter(names).items() if count > 1 and name]
-        if twice or "" in names[1:]:
-            fault = (
-                f"more than one column is called {twice[0]!r}"
-                if twice
-                else f"column {names.index('', 1) + 1} has no name"
-            )
-            raise TableError(
-                f"{place(self.path, line)}: {fault}. If the header is further down, pass --skip-lines "
-                f"{_up_to(line)}. To give other names, add --names A,B,C to that."
-            )
-        return names
+    def _filled(self, groups: list[Records]) -> list[Records]:
+        filled = []
+        noted = []
+        for group in groups:
+            is_empty = _is_empty(group)
+            if group.width > 1:
+                noted += group.lines[is_empty].tolist()
+            filled.append(group.where(~is_empty & (group.lines > self._header_line)))
+        self._empty_rows += len(noted)
+        self._first_empty_row = self._first_empty_row or min(noted, default=0)
+        return [group for group in filled if group]
 
-    def batches(self, names: list[str], records: Iterator[Record]) -> Batches:
-        width, size = len(names), batch_rows(len(names))
-        lines: list[int] = []
-        cells: list[str] = []
-        for line, row in records:
-            if len(row) != width:
-                if len(row) < width or any(cell.strip() for cell in row[width:]):
-                    raise self._wrong_width(line, len(row), width, last=next(records, None) is None)
-                del row[width:]
-            if len(lines) == size:
-                yield _batch(names, cells, lines)
-                lines, cells = [], []
-            lines.append(line)
-            cells += row
-        if lines and not self.last_line_ended:
-            self._check_last_cell(lines[-1], cells[width - 1 :: width])
-        yield _batch(names, cells, lines)
+    def _as_rows(self, groups: list[Records]) -> Records:
+        """The records in order, as wide as the header. Only empty cells may lie beyond it."""
+        width = len(self.names)
+        misfits = []  # the first line of each wrong width, with that width
+        for group in groups:
+            fits = group.blank_from(width, _WHITESPACE) & (group.width >= width)
+            if not fits.all():
+                misfits.append((int(group.lines[fits.argmin()]), group.width))
+        if misfits:
+            line, found = min(misfits)
+            ends_block = all(group.lines[-1] <= line for group in groups)
+            raise self._wrong_width(line, found, is_last=ends_block and next(self._blocks, None) is None)
+        rows = [Records(group.cells.select(range(width)), group.lines) for group in groups]
+        if len(rows) == 1:
+            return rows[0]
+        mixed = _joined(rows)
+        order = np.argsort(mixed.lines)
+        return Records(mixed.cells.take(order), mixed.lines[order])
 
-    def _check_last_cell(self, line: int, column: list[str]) -> None:
-        """Many editors write no final line end, but neither does a logger that loses power."""
-        *others, last = map(str.strip, column)
-        if last and last not in others and not _NUMBER.fullmatch(last):
-            for whole in others:
-                if whole.startswith(last):
-                    raise TableError(
-                        f"{place(self.path, line)} seems cut short: it ends in {last!r}, the start of "
-                        f"{whole!r}. {_DROP_LAST} If it is whole, add a line end."
-                    )
-        _log.warning(f"{place(self.path, line)} has no line end. If it was cut short, {_DROP_LAST}")
-
-    def _wrong_width(self, line: int, found: int, width: int, last: bool) -> TableError:
-        fault = f"{place(self.path, line)} has {found} cell{'s' * (found > 1)}, but the header has {width}."
-        if title := self._title_lines(width):
-            return TableError(
-                f"{fault} If a title comes before the header, pass --skip-lines {_up_to(title)}."
-            )
-        if found > width:
-            return TableError(
-                f"{fault} A cell with {self.separator!r} in it, such as a number with a decimal comma or "
+    def _wrong_width(self, line: int, found: int, is_last: bool) -> TableError:
+        width = len(self.names)
+        cells = "1 cell" if found == 1 else f"{found} cells"
+        if title := title_lines(self._head, width):
+            advice = f"If a title comes before the header, pass --skip-lines {lines_up_to(title)}."
+        elif found > width:
+            advice = (
+                f"A cell with {self._separator!r} in it, such as a number with a decimal comma or "
                 f"thousands separator, must be in quotes. --skip-lines {line} leaves the line out."
             )
-        if last:
-            return TableError(f"{fault} The last line seems cut short: {_DROP_LAST}")
-        return TableError(f"{fault} Mend the line, or leave it out with --skip-lines {line}.")
-
-    def _title_lines(self, width: int) -> int:
-        """How many lines precede the first that is as wide as most are. 0 if the header is that wide."""
-        separator = max(_SEPARATORS, key="".join(text for _, text in self.head).count)
-        rows = {line: text.rstrip(separator + " \n").split(separator) for line, text in self.head}
-        usual = Counter(len(row) for row in rows.values() if any(row)).most_common(1)[0][0]
-        line, row = next((line, row) for line, row in rows.items() if len(row) == usual and any(row))
-        is_header = not any(_NUMBER.fullmatch(cell.strip(' "')) for cell in row)
-        return line - 1 if usual != width and is_header else 0
+        elif is_last:
+            advice = f"The last line seems cut short: {DROP_LAST}"
+        else:
+            advice = f"Mend the line, or leave it out with --skip-lines {line}."
+        return TableError(f"{place(self._path, line)} has {cells}, but the header has {width}. {advice}")
 
 
-def _up_to(line: int) -> str:
-    return "1" if line == 1 else f"1-{line}"
+def _without_declaration(first: Block) -> tuple[Block, str | None]:
+    """The block without its `sep=` line, and the separator that this names."""
+    number, line = next(first.lines())
+    separator = separators.declared_separator(line)
+    return (first.without([range(number, number + 1)]) if separator else first), separator
 
 
-def _batch(names: list[str], cells: list[str], lines: list[int]) -> Batch:
-    flat, starts = pa.array(cells, pa.large_string()), np.arange(len(lines)) * len(names)
-    return Batch(names, [flat.take(starts + index) for index in range(len(names))], lines)
+def _is_regular(found: Split) -> bool:
+    usual, *others = found.groups
+    return not (others or found.has_line_breaks or found.open_quote or _is_empty(usual).any())
+
+
+def _is_empty(records: Records) -> NDArray[np.bool_]:
+    return records.blank_from(0, _WHITESPACE if records.width == 1 else " ")
+
+
+def _joined(parts: list[Records]) -> Records:
+    cells = pa.concat_tables(part.cells for part in parts)
+    return Records(cells, np.concatenate([part.lines for part in parts]))

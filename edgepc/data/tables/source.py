@@ -8,11 +8,14 @@ from pathlib import Path
 
 import pyarrow as pa
 
+from edgepc_device.model.circuit import Ints
+
 MAX_ROWS = 20_000_000
 MAX_COLUMNS = 20_000
 MAX_CELLS = 500_000_000  # 4 GB as float64
 MAX_LINE = 1_000_000  # characters
 BATCH_CELLS = 500_000  # Only this many cells are held as text at a time.
+_FEWEST_BATCH_ROWS = 200  # The first batch must be enough to tell numbers from words.
 
 PARQUET_SUFFIXES = (".parquet", ".pq")
 NPZ_SUFFIX = ".npz"
@@ -27,8 +30,8 @@ class Batch:
     """Consecutive rows of one file. Cells are text, or of the type in which the file stores them."""
 
     names: Sequence[str]
-    columns: Sequence[pa.Array]
-    lines: Sequence[int]  # each row's line, or its position in a binary file, from 1
+    columns: Sequence[pa.Array | pa.ChunkedArray]
+    lines: Sequence[int] | Ints  # each row's line, or its position in a binary file, from 1
 
 
 Batches = Iterator[Batch]
@@ -40,7 +43,7 @@ def place(path: Path | str, line: int) -> str:
 
 
 def batch_rows(columns: int) -> int:
-    return max(200, BATCH_CELLS // max(1, columns))
+    return max(_FEWEST_BATCH_ROWS, BATCH_CELLS // max(1, columns))
 
 
 def check_size(path: Path, rows: int, columns: int) -> None:

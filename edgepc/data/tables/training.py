@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from edgepc.data.tables.cells import MISSING_WORDS
+from edgepc.data.tables.notation import MISSING_WORDS
 from edgepc.data.tables.reader import place_of
 from edgepc_device.model.circuit import Floats, Ints
 from edgepc_device.model.model import MAX_CLASSES
@@ -25,6 +25,7 @@ TIME_OR_ID = re.compile(
     r"|^(t|ts|row|run|frame|sample|secs?|seconds|millis|unnamed: 0)$)|[a-z](Id|ID|Time)$"
 )
 _ENOUGH_ROWS = 20  # to tell a counter or an id from chance
+_RISING_SHARE = 0.9  # of the steps of a counter
 _MOST_NOTICES = 10
 
 
@@ -66,7 +67,8 @@ def _near_misses(table: pd.DataFrame, column: str, words: list[Any], codes: Ints
     for code in np.argsort(-np.bincount(codes[codes >= 0], minlength=len(words)), kind="stable"):
         word = str(words[code])
         bare = unicodedata.normalize("NFKC", word).casefold().replace("_", " ").strip(" .,;:!'\"")
-        if (other := commonest.setdefault(bare, word)) != word and len(notices) < _MOST_NOTICES:
+        other = commonest.setdefault(bare, word)
+        if other != word and len(notices) < _MOST_NOTICES:
             notices.append(
                 f"{place_of(table, int(np.argmax(codes == code)))}, column {column!r}: {word!r:.60} and "
                 f"{other!r:.60} are learned as different. If they are one, spell them alike."
@@ -77,7 +79,8 @@ def _near_misses(table: pd.DataFrame, column: str, words: list[Any], codes: Ints
 def _odd_classes(table: pd.DataFrame, classes: list[str], rows: Ints) -> list[str]:
     notices = []
     for index, first, count in zip(*np.unique(rows, return_index=True, return_counts=True), strict=True):
-        name, place = classes[index], place_of(table, first)
+        name = classes[index]
+        place = place_of(table, first)
         if name.lower() in MISSING_WORDS:
             notices.append(
                 f"{place}: {name!r} is learned as a class. If it means no label, empty those cells."
@@ -91,7 +94,8 @@ def check_features(features: pd.DataFrame) -> None:
     """Refuse columns that cannot be learned, and report those that probably should not be."""
     if features.columns.empty:
         raise ValueError("there is no column to learn from, apart from the label and those in --ignore")
-    suspects, empty = [], []
+    suspects = []
+    empty = []
     for name, column in features.items():
         words = len(column.cat.categories) if isinstance(column.dtype, pd.CategoricalDtype) else 0
         if words > MAX_VALUES:
@@ -130,5 +134,7 @@ def _identifies_rows(column: pd.Series[Any], words: int) -> bool:
 
 def counts_up(steps: Floats) -> bool:
     """A clock or a counter steps back only where it wraps, or where a new run starts."""
-    rising, falling = (steps > 0).sum(), (steps < 0).sum()
-    return bool(rising >= 0.9 * max(len(steps), _ENOUGH_ROWS - 1) or (rising >= _ENOUGH_ROWS and not falling))
+    rising = (steps > 0).sum()
+    nearly_always_rises = rising >= _RISING_SHARE * max(len(steps), _ENOUGH_ROWS - 1)
+    never_falls = rising >= _ENOUGH_ROWS and not (steps < 0).any()
+    return bool(nearly_always_rises or never_falls)

@@ -1,5 +1,9 @@
 """Logs as people keep them, with no list of runs."""
 
+import bz2
+import gzip
+import lzma
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -327,6 +331,42 @@ def test_rates_that_vary_within_every_class_give_nothing_away(tmp_path, caplog):
             save(tmp_path / f"{label}_{step}.csv", imu()[::step])
     read_logs(tmp_path, 1.0, label_from="file")
     assert "label away" not in caplog.text
+
+
+@pytest.mark.parametrize("label_from", ["file", None])
+@pytest.mark.parametrize(("step", "entry"), [(1, "ax (100 Hz)"), (2, "ax (50 to 100 Hz)")])
+def test_the_list_of_signals_has_the_range_of_rates_that_differ(tmp_path, caplog, label_from, step, entry):
+    save(tmp_path / "grass.csv", imu())
+    save(tmp_path / "ice.csv", imu()[::step])
+    read_logs(tmp_path, 1.0, label_from=label_from)
+    assert f"signals: {entry}" in caplog.text
+
+
+def as_pairs(frame):
+    rows = frame.to_dict("records")
+    return "".join(" ".join(f"{name}={value!r}" for name, value in row.items()) + "\n" for row in rows)
+
+
+@pytest.mark.parametrize("is_cut_short", [False, True])
+@pytest.mark.parametrize(
+    ("name", "as_text", "pack"),
+    [
+        ("grass.txt", lambda frame: "# " + frame.to_csv(sep=" ", index=False), bytes),
+        ("grass.log.gz", as_pairs, gzip.compress),
+        ("grass.csv.xz", lambda frame: frame.to_csv(index=False), lzma.compress),
+        ("grass.jsonl.bz2", lambda frame: frame.to_json(orient="records", lines=True), bz2.compress),
+    ],
+)
+def test_a_log_may_be_any_kind_of_text_table(tmp_path, name, as_text, pack, is_cut_short):
+    frame = imu().round(6)
+    clean = read_logs(save(tmp_path / "clean/grass.csv", frame), 1.0)
+    text = as_text(frame)
+    half_a_line = text.splitlines()[-1][:3] if is_cut_short else ""
+    (tmp_path / "other").mkdir()
+    (tmp_path / "other" / name).write_bytes(pack(b"\xff\0\x80r\n" + (text + half_a_line).encode()))
+    table = read_logs(tmp_path / "other", 1.0, label_from="file", dialect=Dialect(skip_lines="1"))
+    np.testing.assert_array_equal(table.X, clean.X)
+    assert set(table.y) == {"grass"}
 
 
 def test_a_summary_has_rates_gaps_and_suspect_values(tmp_path):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import logging
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +17,7 @@ from edgepc.data.logs.formats import TEXT
 from edgepc.data.logs.recordings import Log, Marks
 from edgepc.data.logs.selection import Selection, names_in_table
 from edgepc.data.tables import Dialect, column_names, place_of, read_table
+from edgepc.data.tables.formats import lacks_last_line_end
 from edgepc.data.tables.source import TableError
 from edgepc_device.model.circuit import Floats
 from edgepc_device.model.vocabulary import spelling
@@ -79,18 +79,12 @@ def _read_whole_lines(path: Path, text: list[str], ignore: list[str], dialect: D
     try:
         return read_table(path, text=text, ignore=ignore, dialect=dialect, infinite=True)
     except TableError:
-        if dialect.skips_last or _ends_with_a_line_end(path):
+        if dialect.skips_last or not lacks_last_line_end(path, dialect):
             raise
     shortened = replace(dialect, skip_lines=dialect.skip_lines + ",last")
     frame = read_table(path, text=text, ignore=ignore, dialect=shortened, infinite=True)
     _log.warning(f"{path} was cut short: left out its last line")
     return frame
-
-
-def _ends_with_a_line_end(path: Path) -> bool:
-    with path.open("rb") as file:
-        file.seek(-1, os.SEEK_END)
-        return file.read() in b"\r\n"
 
 
 def _timed_rows(frame: pd.DataFrame, times: Floats, column: str) -> Any:
