@@ -1,0 +1,114 @@
+"""What the owner and the node say to each other: labels, commands, questions and their answers."""
+
+from __future__ import annotations
+
+import json
+from functools import partial
+from typing import Callable
+
+from edgepc_ros.agent import Message, OnReply
+from edgepc_ros.interface import Level, Request, Ros
+from edgepc_ros.settings import Settings
+
+LONGEST_REQUEST = 2000  # characters. The longest that means anything has a label and an id, of 200 each.
+_SHOWN = 200  # characters of a request that its reply repeats
+# These change what is stored, and the agent would save that only with its next periodic save.
+_CHANGING_OPERATIONS = ("undo", "accept", "consolidate", "drop_guesses")
+
+
+class Teaching:
+    """Passes requests on to the agent through `ask`, and publishes one reply to each."""
+
+    def __init__(self, ros: Ros, settings: Settings, ask: Callable[[Message, OnReply], None]) -> None:
+        self._ros = ros
+        self._settings = settings
+        self._ask = ask
+        self._question: Message = {}  # empty while none is open
+        self._quiet_since: float | None = None  # by the windows' clock
+
+    def take(self, request: Request, node_status: Message) -> None:
+        try:
+            message = self._message(request)
+        except ValueError as error:
+            self._reply(request, {"error": str(error)})
+            return
+        if message is None:
+            self._reply(request, {"learned": 0})
+        elif message.get("op") == "status":
+            self._ask(message, lambda reply: self._reply(request, {**reply, "node": node_status}))
+        else:
+            self._ask(message, partial(self._save_and_reply, request))
+
+    def see(self, prediction: Message) -> None:
+        """Look for a question when it is time. The agent asks each only once, so an open one stays."""
+        if self._question or not self._settings.ask_every or "label" not in prediction:
+            return
+        time = prediction["t"]
+        if self._quiet_since is None or time < self._quiet_since:
+            self._quiet_since = time
+        if time - self._quiet_since >= self._settings.ask_every:
+            self._quiet_since = time
+            self._ask({"op": "questions", "count": 1}, self._open_question)
+
+    def close_question(self) -> None:
+        self._question = {}
+        self._quiet_since = None
+        self._ros.publish("question", "{}")
+
+    def _open_question(self, reply: Message) -> None:
+        if reply.get("questions") and not self._question:
+            self._question = reply["questions"][0]
+            self._ros.publish("question", json.dumps(self._question))
+
+    def _message(self, request: Request) -> Message | None:
+        """What to send to the agent. None for an empty answer, which passes the question over."""
+        if len(request.text) > LONGEST_REQUEST:
+            raise ValueError(f"the message is longer than {LONGEST_REQUEST} characters")
+        text = request.text.strip()
+        if request.topic == "command":
+            return _command(text)
+        if request.topic == "label":
+            return {"label": text, "last": self._settings.label_seconds}
+        if not self._question:
+            raise ValueError("no question is open")
+        row_id = self._question["id"]
+        self.close_question()
+        return {"label": text, "id": row_id, "stretch": True} if text else None
+
+    def _save_and_reply(self, request: Request, reply: Message) -> None:
+        """A robot is often just switched off. So what was taught is on disk before the reply says so."""
+        has_changed = reply.get("learned") or reply.get("op") in _CHANGING_OPERATIONS
+        if not has_changed:
+            self._reply(request, reply)
+            return
+        self._ask({"op": "save"}, lambda saving: self._reply(request, {**reply, **_outcome(saving)}))
+
+    def _reply(self, request: Request, reply: Message) -> None:
+        shown = request.text[:_SHOWN]
+        text = json.dumps(reply)
+        if "error" in reply:
+            self._ros.log(Level.WARN, f"{request.topic} {shown!r}: {reply['error']}")
+        elif reply.get("op") != "status":
+            self._ros.log(Level.OK, f"{request.topic} {shown!r}: {text}")
+        self._ros.publish("reply", json.dumps({"request": shown, **reply}))
+
+
+def _outcome(saving: Message) -> Message:
+    if "error" in saving:
+        return {"durable": False, "save_error": saving["error"]}
+    return {"durable": not saving.get("volatile")}
+
+
+def _command(text: str) -> Message:
+    """An operation's bare name, or an operation or a late label as JSON."""
+    if text.isidentifier():
+        return {"op": text}
+    try:
+        message = json.loads(text)
+    except (ValueError, RecursionError):
+        message = None
+    if not isinstance(message, dict):
+        raise ValueError('a command is a word, such as undo, or a JSON object, such as {"op": "undo"}')
+    if "x" in message or "signals" in message:
+        raise ValueError("a command is an operation or a late label. Samples come from the robot's topics.")
+    return message
