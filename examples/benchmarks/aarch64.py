@@ -59,7 +59,9 @@ def compare(case: str, here: Replies, there: Replies) -> dict[str, object]:
 
 
 def check(name: str, arm: list[str], data: Path, folder: Path) -> list[dict[str, object]]:
-    bundle, x86_state, arm_state = folder / "bundle", folder / "x86", folder / "arm"
+    bundle = folder / "bundle"
+    x86_state = folder / "x86"
+    arm_state = folder / "arm"
     train_terrain(data, bundle, **MODELS[name])
     rng = np.random.default_rng(0)
     stream, test = (terrain_messages(data, part)[::4] for part in ("stream", "test"))

@@ -42,7 +42,8 @@ class Child(NamedTuple):
 @contextmanager
 def started(command: list[str], cache: Path) -> Iterator[Child]:
     environment = os.environ | {"NUMBA_CACHE_DIR": str(cache), "OPENBLAS_NUM_THREADS": "1"}
-    begun, pipe = time.perf_counter(), subprocess.PIPE
+    pipe = subprocess.PIPE
+    begun = time.perf_counter()
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment) as child:
         assert child.stdin and child.stdout
         os.sched_setaffinity(child.pid, {max(os.sched_getaffinity(0))})
@@ -67,7 +68,9 @@ def flood(child: Child, lines: list[bytes], rows: int) -> float:
         child.requests.writelines(lines[: rows % len(lines)])
         child.requests.flush()
 
-    begun, feeder, answered = time.perf_counter(), threading.Thread(target=feed), 0
+    feeder = threading.Thread(target=feed)
+    answered = 0
+    begun = time.perf_counter()
     feeder.start()
     while answered < rows:
         chunk = os.read(child.replies.fileno(), 1 << 20)
@@ -79,7 +82,8 @@ def flood(child: Child, lines: list[bytes], rows: int) -> float:
 
 
 def measure(name: str, child: Child, lines: list[bytes]) -> dict[str, object]:
-    rate, waits = flood(child, lines, 30_000), []
+    rate = flood(child, lines, 30_000)
+    waits = []
     for line in lines * 5:
         begun = time.perf_counter()
         ask(child.requests, child.replies, line)
@@ -102,7 +106,8 @@ def main() -> None:
     labelled = [as_lines([message]) for message in messages]
     unlabelled = [as_lines([{"id": message["id"], "x": message["x"]}]) for message in messages]
     with tempfile.TemporaryDirectory() as scratch:
-        bundle, cache = Path(scratch, "bundle"), Path(scratch, "cache")
+        bundle = Path(scratch, "bundle")
+        cache = Path(scratch, "cache")
         train_terrain(arguments.data, bundle)
         command = [*AGENT, str(bundle), "--state", str(Path(scratch, "state")), "--save-every", "1"]
         with started(command, cache) as cold:

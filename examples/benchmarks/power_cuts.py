@@ -1,6 +1,6 @@
 """Kill the agent at random moments, under load and with frequent saves, and check what each restart finds.
 
-SIGKILL stands in for the power cut. It cannot lose data that the operating system has yet to write.
+SIGKILL cannot lose data that the operating system has yet to write. `torn_writes.py` simulates that.
 """
 
 from __future__ import annotations
@@ -52,7 +52,8 @@ def _live(bundle: Path, state: Path, lines: list[bytes], first: int, seconds: fl
 
 def survive(bundle: Path, state: Path, messages: list[dict[str, Any]], kills: int) -> dict[str, Any]:
     """Raises `SystemExit` at a failed restart, a lost update, or a state unlike an unbroken run's."""
-    rng, lines = np.random.default_rng(0), [as_lines([message]) for message in messages]
+    rng = np.random.default_rng(0)
+    lines = [as_lines([message]) for message in messages]
     on_disk = acknowledged = during_saves = 0
     for kill in range(kills):
         status, *replies = _live(bundle, state, lines, on_disk, rng.uniform(0, LONGEST_LIFE))
@@ -60,10 +61,12 @@ def survive(bundle: Path, state: Path, messages: list[dict[str, Any]], kills: in
             raise SystemExit(f"the agent refused a message: {errors[0]}")
         acknowledged = max([status["updates"], *(r["updates"] for r in replies if r.get("op") == "save")])
         during_saves += (state / "saving").exists()
-        started, on_disk = on_disk, Runtime.load(bundle, state).status()["updates"]
+        started = on_disk
+        on_disk = Runtime.load(bundle, state).status()["updates"]
         if status["updates"] != started or on_disk < acknowledged:
             raise SystemExit(f"kill {kill}: {acknowledged} updates were acknowledged, and {on_disk} are left")
-    unbroken, survivor = Runtime.load(bundle), Runtime.load(bundle, state)
+    unbroken = Runtime.load(bundle)
+    survivor = Runtime.load(bundle, state)
     X = np.array([[message["x"][name] for name in unbroken.features] for message in messages])
     order = np.arange(on_disk) % len(messages)
     unbroken.update(X[order], [messages[index]["label"] for index in order])

@@ -161,7 +161,10 @@ class SimulatedDisk:
         self._node(path.parent).change({path.name: None})
 
     def _sync(self, descriptor: int) -> None:
-        node = self._node(Path(f"/proc/self/fd/{descriptor}").readlink())
+        path = Path(f"/proc/self/fd/{descriptor}").readlink()
+        if path in self._root.parents:
+            return
+        node = self._node(path)
         step = "sync a file" if isinstance(node, _File) else "sync a folder"
         self._step(step)
         if step in self._ignored_syncs:

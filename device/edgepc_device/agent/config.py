@@ -86,7 +86,8 @@ def _advice(key: str, section: type) -> str:
         return " Put it in a file and name that as mqtt.password_file, or set EDGEPC_MQTT_PASSWORD."
     if key in ("host", "port"):
         return ' It is part of the broker\'s URL: below [mqtt], write broker = "mqtt://host:1883".'
-    other, place = (MqttConfig, "below") if section is Config else (Config, "above")
-    if key in get_type_hints(other):
-        return f" It belongs {place} the line [mqtt]."
+    if key in get_type_hints(MqttConfig):
+        return " It belongs below the line [mqtt]."
+    if key in get_type_hints(Config):
+        return " It belongs above the line [mqtt]."
     return suggestion(key, (setting.name for setting in fields(section)))

@@ -32,7 +32,7 @@ class StateFolder:
         self._lock: int | None = None
         self._known: list[Path] = []  # the generation last read or written, and those before it
         self._damaged: list[Path] = []  # newer ones that could not be read
-        self._unsynced: set[Path] = set()  # folders that hold a new folder, which a power cut may still take
+        self._unsynced: set[Path] = set()  # folders with a new entry, which a power cut may still take
         self._looked_at_mount = False
 
     @property
@@ -44,10 +44,7 @@ class StateFolder:
         """The newest undamaged generation, or None if nothing was ever saved."""
         if self.path.is_file():  # A microcontroller's flash, which can be read but not saved to.
             return read_dump(self.path, self._bundle)
-        if self._lock is not None:
-            # The last writer may have been killed before its sync, and what is read now counts as saved.
-            with suppress(OSError):
-                sync_folder(self.path)
+        self._finish_earlier_syncs()
         while True:
             generations = self._generations()
             try:
@@ -83,6 +80,7 @@ class StateFolder:
         """Add a generation, which is durable on return. An `OSError` leaves the earlier ones as they were."""
         data = pack_state(state, self._bundle)
         with self._locked():
+            self._sync_folders()
             older = [path for path in self._generations() if path not in self._damaged]
             if older and older[0] not in self._known:
                 raise ValueError(f"{self.path} was saved by someone else since it was loaded: load it again")
@@ -100,6 +98,22 @@ class StateFolder:
     def _create(self) -> None:
         self._unsynced |= {folder.parent for folder in (self.path, *self.path.parents) if not folder.exists()}
         self.path.mkdir(parents=True, exist_ok=True)
+
+    def _finish_earlier_syncs(self) -> None:
+        """An earlier process may have ended between making the folder, or a generation, and its sync."""
+        if not self._generations():
+            self._unsynced |= set(self._own_parents())
+        elif self._lock is not None:  # What is read now will count as saved.
+            self._unsynced.add(self.path)
+        with suppress(OSError):  # The next save tries again, and reports it.
+            self._sync_folders()
+
+    def _own_parents(self) -> list[Path]:
+        """The folders above in which this user can have made one, on the file system that holds the state."""
+        parents = [folder for folder in self.path.parents if os.access(folder, os.R_OK | os.W_OK)]
+        return [folder for folder in parents if folder.stat().st_dev == parents[0].stat().st_dev]
+
+    def _sync_folders(self) -> None:
         for folder in sorted(self._unsynced):
             sync_folder(folder)
         self._unsynced.clear()

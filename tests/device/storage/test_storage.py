@@ -152,6 +152,14 @@ def test_a_save_syncs_the_file_then_renames_then_syncs_the_folder(bundle, tmp_pa
     assert synced == [(False, ["saving"]), (True, ["state-00000001.safetensors"])]
 
 
+def test_a_folder_that_a_killed_process_made_is_synced_before_it_counts(bundle, tmp_path, monkeypatch):
+    (tmp_path / "var" / "state").mkdir(parents=True)
+    synced = set()
+    monkeypatch.setattr(os, "fsync", lambda descriptor: synced.add(os.fstat(descriptor).st_ino))
+    Runtime.load(bundle, tmp_path / "var" / "state").save()
+    assert {tmp_path.stat().st_ino, (tmp_path / "var").stat().st_ino} <= synced
+
+
 def test_a_state_keeps_two_generations_and_its_device_id(bundle, tmp_path):
     older, newer = (files.unpack("state", path)[0] for path in saved_state(bundle, tmp_path, 5))
     assert (older["updates"], newer["updates"]) == (40, 50)

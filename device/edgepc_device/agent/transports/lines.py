@@ -42,7 +42,8 @@ class Lines:
     def pump(self) -> bool:
         """Answer what has come. False once the input has ended, or the replies have no reader."""
         chunk = self._receive()
-        *lines, rest = (self._partial + chunk).split(b"\n") if chunk else (self._partial, b"")
+        # The end of the input ends its last line too.
+        *lines, rest = (self._partial + (chunk or b"\n")).split(b"\n")
         self._partial = rest[: LONGEST_MESSAGE + 1]  # enough for `parse` to refuse it
         # Parsing, answering and encoding each take their turn over all lines, which suits the CPU's caches.
         messages = [_read(line) for line in lines]
