@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numpy as np
-from scipy.signal import lfilter
 
 from edgepc.training.fitting import TrainingSet
 from edgepc_device.model.circuit import Family, Floats, Ints
@@ -22,7 +21,7 @@ GLITCH_SHARE = 0.01  # of the values at either end, which are clipped
 # A steady feature's tolerance is so many of its moving average's standard deviations,
 AVERAGE_SPREADS = 3.5
 # plus so many of a single value's: a shift that is small beside the noise is seldom a fault.
-VALUE_SPREADS = 0.5
+VALUE_SPREADS = 0.75
 # A short training run shows little of what a wandering feature may do, so it gets more.
 WANDERING_SPREADS = 25.0
 BEYOND_TRAINING = 1.25  # No tolerance is below this multiple of the furthest that training strayed.
@@ -38,7 +37,10 @@ LONG_SHARE = 0.5
 JUMPY_RATIO = 4.0
 FEWEST_BLOCK_ROWS = 5
 
-DENSITY_SPREADS = 8.0  # for the surprise, which has a long upper tail, in place of `AVERAGE_SPREADS`
+# The surprise has a long upper tail, so its average needs more standard deviations than a feature's.
+DENSITY_SPREADS = 8.0
+SURPRISE_SPREADS = 0.5  # of a single row's surprise, which are added to those
+DENSITY_BEYOND_TRAINING = 1.5
 CLASSIFIER_SPREADS = 4.0
 CLASSIFIER_ALARMS = 0.02  # of the held-out rows would raise a classifier's gauge
 
@@ -66,7 +68,9 @@ def feature_bands(data: TrainingSet, memory: int) -> dict[str, Band]:
 def density_tolerance(surprises: Floats, memory: int) -> float:
     """How far a density's average surprise may rise, from that of held-out rows in their order."""
     centred = _without_glitches(surprises)
-    return _tolerance(centred, _moving_average(centred, memory), memory, DENSITY_SPREADS)
+    by_chance = DENSITY_SPREADS * _spread_of_average(centred, memory) + SURPRISE_SPREADS * centred.std()
+    reached = _moving_average(centred, memory).max()
+    return float(max(by_chance, DENSITY_BEYOND_TRAINING * reached))
 
 
 def classifier_tolerance(surprises: Floats, memory: int) -> float:
@@ -130,6 +134,8 @@ def _without_glitches(values: Floats) -> Floats:
 
 def _moving_average(values: Floats, memory: float) -> Floats:
     """The exponential moving average that a gauge takes, from 0."""
+    from scipy.signal import lfilter  # slow to import, and only sequences need it
+
     return lfilter([1 / memory], [1, 1 / memory - 1], values)
 
 

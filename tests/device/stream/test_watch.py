@@ -101,17 +101,17 @@ def test_warming_up_slow_change_and_a_glitch_raise_no_alarm(pump):
         ("shaking = shaking + 0.04", {"shaking"}),
         ("shaking = 0.2 + 8 * (shaking - 0.2)", {"shaking"}),
         ("current = 6 - current", {"current", "flow"}),
-        ("heat = heat + 6", {"heat"}),
+        ("heat = heat + 7", {"heat"}),
     ],
 )
 def test_a_fault_is_named_and_not_learned_and_its_alarm_ends_with_it(pump, fault, culprits):
     stream = stream_of(pump, watch=True)
     feed(stream, machine(200))
-    during = feed(stream, machine(150, start=800).eval(fault))
+    during = feed(stream, machine(60, start=800).eval(fault))
     assert alarms(during[30:]).all()
     assert during[-1].causes[0] in culprits
     assert all(entry.lesson is None for entry in stream.history.entries if entry.start >= 800)
-    assert not alarms(feed(stream, machine(100, start=950))[30:]).any()
+    assert not alarms(feed(stream, machine(100, start=860))[30:]).any()
 
 
 def test_the_new_normal_is_learned_and_another_fault_is_still_seen(pump):
