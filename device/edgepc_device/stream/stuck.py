@@ -56,7 +56,7 @@ def holds_of_flat_windows(model: Model, novelty: Novelty) -> dict[str, Hold]:
     """For a bundle with no record of holds: a flat window is stuck, if its spread alone would be novel."""
     if model.notes.windows is None:
         return {}
-    engine = Engine(model)
+    engine = Engine(model, expected_rows=0)
     table = SignalTable.of(model, model.notes.windows)
     holds = {}
     for name, signal in zip(table.names, table.records, strict=True):

@@ -29,7 +29,7 @@ def calibrated(data: TrainingSet, classes: Vocabulary, fit: Fit) -> Model:
     step = 1 + sum(len(trial.held_out) for trial in trials) // MOST_ROWS
     held_out = []
     for trial in trials:
-        engine = Engine(Model.trained(data.schema, classes, trial.circuit))
+        engine = Engine(Model.trained(data.schema, classes, trial.circuit), expected_rows=len(data.rows))
         held_out.append((engine, data.rows[trial.held_out[::step]].astype(np.float64, order="C")))
     log_joint = np.concatenate([engine.log_joint(rows) for engine, rows in held_out])
     labels = np.concatenate([data.labels[trial.held_out[::step]] for trial in trials])

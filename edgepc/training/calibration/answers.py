@@ -30,7 +30,10 @@ class Answers:
 
     @classmethod
     def of(cls, data: TrainingSet, trials: Sequence[Trial]) -> Answers:
-        engines = [Engine(Model.trained(data.schema, Vocabulary(()), trial.circuit)) for trial in trials]
+        engines = [
+            Engine(Model.trained(data.schema, Vocabulary(()), trial.circuit), expected_rows=len(data.rows))
+            for trial in trials
+        ]
         trial_of_row = np.full(len(data.rows), -1)
         for number, trial in enumerate(trials):
             trial_of_row[trial.held_out] = number
