@@ -40,7 +40,7 @@ static void measure(const edgepc_block *leaf, float *record)
 static void count_work(edgepc_scratch *scratch, const edgepc_block *leaf)
 {
     const uint32_t size = leaf->fan;
-    scratch->work += size * size * (15u + size * 5u / 8u);
+    scratch->work += size * size * (9u + size * 5u / 8u);
 }
 
 static void multiply_out(edgepc_scratch *scratch, const edgepc_block *leaf, const float *record, float *matrix)
@@ -52,7 +52,7 @@ static void multiply_out(edgepc_scratch *scratch, const edgepc_block *leaf, cons
 /* Makes a record whole again after its factor was multiplied out. */
 static void refactor(edgepc_scratch *scratch, const edgepc_block *leaf, float *record)
 {
-    edgepc_factor(record + factor_start(leaf), leaf->fan, leaf->fan, ridge_of(leaf, record), scratch->first);
+    edgepc_factor(record + factor_start(leaf), leaf->fan, leaf->fan, ridge_of(leaf, record));
     count_work(scratch, leaf);
     measure(leaf, record);
 }
@@ -148,7 +148,7 @@ static void fill_missing(edgepc_scratch *scratch, float *matrix, int size, int o
     const int32_t *const order = scratch->order;
     float *const residuals = scratch->second;
     select_entries(scratch, matrix, size);
-    edgepc_factor(scratch->triangle, size, observed, least, scratch->first);
+    edgepc_factor(scratch->triangle, size, observed, least);
     for (int row = 0; row < observed; row++) {
         const float *const line = scratch->triangle + edgepc_triangle_floats(row);
         residuals[row] = scratch->offset[order[row]] - edgepc_dot(line, residuals, row);

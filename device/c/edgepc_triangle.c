@@ -5,39 +5,65 @@
 /* A running product moves into its logarithm before it can leave the range of a float. */
 #define LARGEST_PRODUCT 1e12f
 
-/* Most of a prediction is spent here. Four terms to a turn save a third of the instructions. */
-static inline float dot(const float *a, const float *b, int count)
+float edgepc_dot(const float *a, const float *b, int count)
 {
-    const float *const end = a + count;
     float total = 0.0f;
-    if (count & 1) {
-        total = *a++ * *b++;
-    }
-    if (count & 2) {
-        total += a[0] * b[0] + a[1] * b[1];
-        a += 2;
-        b += 2;
-    }
-    for (; a != end; a += 4, b += 4) {
-        total += a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3];
+    for (int index = 0; index < count; index++) {
+        total += a[index] * b[index];
     }
     return total;
 }
 
-float edgepc_dot(const float *a, const float *b, int count)
+/* Overwrites a vector with L^-1 vector. Most of a prediction is spent here.
+ * Two rows go together, so that each entry of the vector is loaded half as often. */
+static void solve(const float *factor, int size, float *vector)
 {
-    return dot(a, b, count);
+    int row = size % 2; /* The very first row changes nothing, so it can be the odd one out. */
+    const float *upper = factor + row;
+    for (; row < size; row += 2) {
+        const float *lower = upper + row + 1;
+        float first = vector[row];
+        float second = vector[row + 1];
+        for (const float *known = vector; known != vector + row; known++) {
+            first -= *upper++ * *known;
+            second -= *lower++ * *known;
+        }
+        vector[row] = first;
+        vector[row + 1] = second - *lower * first;
+        upper = lower + 2;
+    }
+}
+
+/* Writes L vector, likewise two rows at a time. */
+static void multiply(const float *factor, int size, const float *vector, float *out)
+{
+    int row = size % 2;
+    const float *upper = factor + row;
+    if (row == 1) {
+        out[0] = vector[0];
+    }
+    for (; row < size; row += 2) {
+        const float *lower = upper + row + 1;
+        float first = vector[row];
+        float second = vector[row + 1];
+        for (const float *known = vector; known != vector + row; known++) {
+            first += *upper++ * *known;
+            second += *lower++ * *known;
+        }
+        out[row] = first;
+        out[row + 1] = second + *lower * vector[row];
+        upper = lower + 2;
+    }
 }
 
 float edgepc_distance(const float *factor, int size, float mass, float *offset)
 {
-    const float *line = factor;
+    int pivot = 0;
     float distance = 0.0f;
+    solve(factor, size, offset);
     for (int row = 0; row < size; row++) {
-        const float residual = offset[row] - dot(line, offset, row);
-        offset[row] = residual;
-        distance += residual * residual * (mass / line[row]);
-        line += row + 1;
+        distance += offset[row] * offset[row] * (mass / factor[pivot]);
+        pivot += row + 2;
     }
     return distance;
 }
@@ -81,37 +107,32 @@ void edgepc_expand(const float *factor, int size, float *matrix, float *work)
     float *const scaled = work; /* a row of L D */
     for (int row = size - 1; row >= 0; row--) {
         const float *const line = factor + edgepc_triangle_floats(row);
-        float *const out = matrix + edgepc_triangle_floats(row);
-        for (int column = 0; column < row; column++) {
-            scaled[column] = line[column] * factor[edgepc_diagonal(column)];
+        float diagonal = line[row];
+        for (int column = 0, pivot = 0; column < row; column++, pivot += column + 1) {
+            scaled[column] = line[column] * factor[pivot];
+            diagonal += scaled[column] * line[column];
         }
-        out[row] = line[row] + dot(scaled, line, row);
-        const float *above = factor;
-        for (int column = 0; column < row; column++) {
-            out[column] = scaled[column] + dot(scaled, above, column);
-            above += column + 1;
-        }
+        multiply(factor, row, scaled, matrix + edgepc_triangle_floats(row));
+        matrix[edgepc_diagonal(row)] = diagonal;
     }
 }
 
-void edgepc_factor(float *matrix, int size, int pivots, float least, float *work)
+void edgepc_factor(float *matrix, int size, int pivots, float least)
 {
-    float *const scaled = work; /* a row of L D */
     for (int row = 0; row < size; row++) {
         float *const line = matrix + edgepc_triangle_floats(row);
         const int eliminated = row < pivots ? row : pivots;
-        const float *above = matrix;
-        for (int column = 0; column < eliminated; column++) {
-            scaled[column] = line[column] - dot(scaled, above, column);
-            line[column] = scaled[column] / above[column];
-            above += column + 1;
-        }
+        solve(matrix, eliminated, line); /* The line now starts with a row of L D. */
         for (int column = eliminated; column < row; column++) {
-            line[column] -= dot(scaled, above, eliminated);
-            above += column + 1;
+            line[column] -= edgepc_dot(line, matrix + edgepc_triangle_floats(column), eliminated);
         }
-        const float lowest = edgepc_larger(LEAST_PIVOT_SHARE * line[row], least);
-        line[row] = edgepc_larger(line[row] - dot(scaled, line, eliminated), lowest);
+        float diagonal = line[row];
+        for (int column = 0, pivot = 0; column < eliminated; column++, pivot += column + 1) {
+            const float scaled = line[column];
+            line[column] = scaled / matrix[pivot];
+            diagonal -= scaled * line[column];
+        }
+        line[row] = edgepc_larger(diagonal, edgepc_larger(LEAST_PIVOT_SHARE * line[row], least));
     }
 }
 

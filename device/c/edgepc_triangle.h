@@ -45,7 +45,7 @@ void edgepc_expand(const float *factor, int size, float *matrix, float *work);
 
 /* Factors, in place, a matrix whose eigenvalues are at least `least`.
  * With fewer pivots than rows, the corner beyond the pivots becomes their Schur complement. */
-void edgepc_factor(float *matrix, int size, int pivots, float least, float *work);
+void edgepc_factor(float *matrix, int size, int pivots, float least);
 
 void edgepc_add_scaled(float *total, const float *values, float weight, int count);
 void edgepc_add_outer(float *matrix, int size, const float *vector, float weight);

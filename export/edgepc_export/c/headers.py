@@ -16,7 +16,7 @@ from edgepc_export.c.signals import NO_SIGNALS
 from edgepc_export.c.source import NOTICE
 
 # With --steady, an update stops pooling and forgetting once it has spent so many instructions on factors.
-STEADY_WORK = 50_000
+STEADY_WORK = 40_000
 ANY_WORK = 2**32 - 1
 
 Macros = Mapping[str, float]
