@@ -84,7 +84,8 @@ static int learner_is_sound(const edgepc_state *state, int learner)
 static int scores_are_sound(const edgepc_saved *saved)
 {
     return is_between(saved->trust, 0.0f, 1.0f) && is_between(saved->scored, 0.0f, LARGEST_NUMBER) &&
-           is_between(saved->factory_hits, 0.0f, saved->scored) && is_between(saved->adapted_hits, 0.0f, saved->scored);
+           is_between(saved->factory_hits, 0.0f, saved->scored) &&
+           is_between(saved->adapted_hits, 0.0f, saved->scored);
 }
 
 static int track_record_is_sound(const edgepc_state *state)
@@ -93,9 +94,11 @@ static int track_record_is_sound(const edgepc_state *state)
     for (int label = 0; label < EDGEPC_CLASSES; label++) {
         const edgepc_class_record *const own = &saved->classes[label];
         const float amounts[] = {own->taught, own->lost_trust, own->objections};
-        if (!are_between(amounts, (int)(sizeof amounts / sizeof *amounts), 0.0f, LARGEST_NUMBER) ||
-            (own->overruled && !EDGEPC_BUNDLE_HAS_LOCAL && !edgepc_has_updates(state))) { /* It would have no branch. */
+        if (!are_between(amounts, (int)(sizeof amounts / sizeof *amounts), 0.0f, LARGEST_NUMBER)) {
             return 0;
+        }
+        if (own->overruled && !EDGEPC_BUNDLE_HAS_LOCAL && !edgepc_has_updates(state)) {
+            return 0; /* The class would have no branch. */
         }
     }
     const edgepc_track_record *const record = &saved->record;
@@ -129,7 +132,7 @@ int edgepc_is_sound(const edgepc_state *state)
             return 0;
         }
     }
-    return saved->new_classes == EDGEPC_NEW_CLASSES && scores_are_sound(saved) && track_record_is_sound(state) &&
-           gauges_are_sound(&saved->gauges) &&
+    return saved->new_classes == EDGEPC_NEW_CLASSES && scores_are_sound(saved) &&
+           track_record_is_sound(state) && gauges_are_sound(&saved->gauges) &&
            are_between(saved->spreads, EDGEPC_SPREAD_FLOATS, -LARGEST_NUMBER, LARGEST_NUMBER);
 }

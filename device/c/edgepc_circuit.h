@@ -103,9 +103,9 @@ typedef struct {
 } edgepc_pool;
 
 typedef struct {
-    const uint16_t *links;     /* a leaf's features, or an inner block's children in the piece */
+    const uint16_t *links; /* a leaf's features, or an inner block's children in the piece */
     const edgepc_prior *prior;
-    int32_t first_record;      /* in the piece's records */
+    int32_t first_record; /* in the piece's records */
     int32_t record_floats;
     uint16_t first_unit; /* in the piece's units */
     uint16_t kind;
@@ -145,7 +145,8 @@ static inline const edgepc_block *edgepc_root(const edgepc_piece *piece)
     return &piece->blocks[piece->block_count - 1];
 }
 
-static inline const edgepc_block *edgepc_child(const edgepc_piece *piece, const edgepc_block *parent, int child)
+static inline const edgepc_block *edgepc_child(const edgepc_piece *piece, const edgepc_block *parent,
+                                               int child)
 {
     return &piece->blocks[parent->links[child]];
 }

@@ -38,13 +38,15 @@ void edgepc_start_class(edgepc_state *state, int label, int donor_label)
     const int donor_index = edgepc_learner_of(donor_label);
     const edgepc_learner donor = state->saved.learners[donor_index];
     const float share = EDGEPC_NEW_CLASS_ROWS / edgepc_larger(donor.rows, EDGEPC_NEW_CLASS_ROWS);
-    const edgepc_source source = {state->saved.records + edgepc_learner_start(donor_index), 1, donor.pseudo_share, share};
+    const edgepc_source source = {state->saved.records + edgepc_learner_start(donor_index), 1,
+                                  donor.pseudo_share, share};
     edgepc_learner *const own = &state->saved.learners[edgepc_learner_of(label)];
     own->shape = donor.shape;
     own->rows = share * donor.rows;
     own->pseudo_share = share * donor.pseudo_share;
-    /* There is no room to remember what it borrowed. The donor's origin, at the same weight, stands for that. */
-    own->given_share = own->rows / edgepc_larger(edgepc_origin->pieces[donor.shape].rows, own->rows + EDGEPC_TINY);
+    /* There is no room to remember what it borrowed, so the donor's origin stands for that. */
+    own->given_share =
+        own->rows / edgepc_larger(edgepc_origin->pieces[donor.shape].rows, own->rows + EDGEPC_TINY);
     fill(state, edgepc_learner_of(label), source);
     state->smoothing.follows = 0;
 }

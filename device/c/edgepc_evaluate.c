@@ -56,7 +56,8 @@ static float categorical_value(const edgepc_scratch *scratch, const edgepc_block
     return result;
 }
 
-static float product_value(const float *units, const edgepc_piece *piece, const edgepc_block *product, int unit)
+static float product_value(const float *units, const edgepc_piece *piece, const edgepc_block *product,
+                           int unit)
 {
     float result = 0.0f;
     for (int child = 0; child < product->fan; child++) {
@@ -101,16 +102,18 @@ static float exponentiate(const float *units, const edgepc_block *block, float *
     return highest;
 }
 
-float edgepc_exponentiate_children(edgepc_scratch *scratch, const edgepc_piece *piece, const edgepc_block *einsum)
+float edgepc_exponentiate_children(edgepc_scratch *scratch, const edgepc_piece *piece,
+                                   const edgepc_block *einsum)
 {
     const float left = exponentiate(scratch->units, edgepc_child(piece, einsum, EDGEPC_LEFT), scratch->first);
-    const float right = exponentiate(scratch->units, edgepc_child(piece, einsum, EDGEPC_RIGHT), scratch->second);
+    const float right =
+        exponentiate(scratch->units, edgepc_child(piece, einsum, EDGEPC_RIGHT), scratch->second);
     return left + right;
 }
 
 /* Without the highest values, which edgepc_exponentiate_children has taken out. */
-static float einsum_value(const edgepc_scratch *scratch, const edgepc_piece *piece, const edgepc_block *einsum,
-                          const float *tallies)
+static float einsum_value(const edgepc_scratch *scratch, const edgepc_piece *piece,
+                          const edgepc_block *einsum, const float *tallies)
 {
     const int lefts = edgepc_child(piece, einsum, EDGEPC_LEFT)->width;
     const int rights = edgepc_child(piece, einsum, EDGEPC_RIGHT)->width;
@@ -122,8 +125,8 @@ static float einsum_value(const edgepc_scratch *scratch, const edgepc_piece *pie
     return logf(edgepc_larger(weighted / total, EDGEPC_TINY));
 }
 
-static float unit_value(edgepc_scratch *scratch, const edgepc_piece *piece, const edgepc_block *block, int unit,
-                        const float *record)
+static float unit_value(edgepc_scratch *scratch, const edgepc_piece *piece, const edgepc_block *block,
+                        int unit, const float *record)
 {
     switch (block->kind) {
     case EDGEPC_GAUSSIAN:
@@ -146,10 +149,12 @@ static float unit_value(edgepc_scratch *scratch, const edgepc_piece *piece, cons
 const float *edgepc_evaluate(edgepc_scratch *scratch, const edgepc_piece *piece, const float *records)
 {
     for (const edgepc_block *block = piece->blocks; block <= edgepc_root(piece); block++) {
-        const float shift = block->kind == EDGEPC_EINSUM ? edgepc_exponentiate_children(scratch, piece, block) : 0.0f;
+        const float shift =
+            block->kind == EDGEPC_EINSUM ? edgepc_exponentiate_children(scratch, piece, block) : 0.0f;
         for (int unit = 0; unit < block->width; unit++) {
             const float *const record = records + edgepc_record_start(block, unit);
-            scratch->units[block->first_unit + unit] = shift + unit_value(scratch, piece, block, unit, record);
+            scratch->units[block->first_unit + unit] =
+                shift + unit_value(scratch, piece, block, unit, record);
         }
     }
     return scratch->units + edgepc_root(piece)->first_unit;

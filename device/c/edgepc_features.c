@@ -69,7 +69,7 @@ static float period_of(edgepc_frames *frames, selection chosen, const edgepc_sum
     const uint32_t *const times = frames->times + sensor_of(chosen)->first_time;
     int64_t total = 0;
     int steps = 0;
-    int previous = -1;    /* the frame of the sample before */
+    int previous = -1; /* the frame of the sample before */
     int32_t last_step = 0;
     int last_counted = 0;
     for (int frame = 0; frame < frame_count(frames, chosen); frame++) {
@@ -82,7 +82,8 @@ static float period_of(edgepc_frames *frames, selection chosen, const edgepc_sum
             total -= last_step;
             steps--;
         }
-        last_counted = previous >= 0 && !is_backward && last_step >= -summary->jitter && step <= summary->longest_step;
+        last_counted =
+            previous >= 0 && !is_backward && last_step >= -summary->jitter && step <= summary->longest_step;
         total += last_counted ? step : 0;
         steps += last_counted;
         last_step = step;
@@ -144,7 +145,8 @@ static int feature_count(const edgepc_summary *summary)
 }
 
 /* Writes the features of `frames->series`, unless it is too short. */
-static void summarise(edgepc_frames *frames, selection chosen, const edgepc_summary *summary, int count, float *out)
+static void summarise(edgepc_frames *frames, selection chosen, const edgepc_summary *summary, int count,
+                      float *out)
 {
     float *const series = frames->series;
     if (count < summary->enough) {

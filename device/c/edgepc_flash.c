@@ -48,7 +48,8 @@ static int judge_header(const edgepc_header *header)
     if (header->header_checksum != header_checksum(header)) {
         return EDGEPC_DAMAGED;
     }
-    const int same_bundle = header->model[0] == EDGEPC_FINGERPRINT_LOW && header->model[1] == EDGEPC_FINGERPRINT_HIGH;
+    const int same_bundle =
+        header->model[0] == EDGEPC_FINGERPRINT_LOW && header->model[1] == EDGEPC_FINGERPRINT_HIGH;
     const int same_layout = header->version == EDGEPC_FORMAT_VERSION && header->size == sizeof(edgepc_saved);
     return same_bundle && same_layout ? EDGEPC_OK : EDGEPC_OTHER_MODEL;
 }
@@ -114,7 +115,8 @@ static void seal(edgepc_saved *saved, uint32_t sequence)
 
 static int write_slot(const edgepc_flash *flash, int slot, const edgepc_saved *saved)
 {
-    if (flash->erase(flash->context, slot) != 0 || flash->write(flash->context, slot, 0, saved, sizeof *saved) != 0) {
+    if (flash->erase(flash->context, slot) != 0 ||
+        flash->write(flash->context, slot, 0, saved, sizeof *saved) != 0) {
         return EDGEPC_FLASH_FAILED;
     }
     const finding written = examine(flash, slot);

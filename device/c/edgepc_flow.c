@@ -2,7 +2,8 @@
 #include "edgepc_internal.h"
 #include "edgepc_triangle.h"
 
-static void learn_binomial(const edgepc_scratch *scratch, const edgepc_block *leaf, float *tallies, float flow)
+static void learn_binomial(const edgepc_scratch *scratch, const edgepc_block *leaf, float *tallies,
+                           float flow)
 {
     for (int position = 0; position < leaf->fan; position++, tallies += EDGEPC_OUTCOMES) {
         const int feature = leaf->links[position];
@@ -14,7 +15,8 @@ static void learn_binomial(const edgepc_scratch *scratch, const edgepc_block *le
     }
 }
 
-static void learn_categorical(const edgepc_scratch *scratch, const edgepc_block *leaf, float *tallies, float flow)
+static void learn_categorical(const edgepc_scratch *scratch, const edgepc_block *leaf, float *tallies,
+                              float flow)
 {
     for (int position = 0; position < leaf->fan; position++) {
         const int feature = leaf->links[position];
@@ -25,8 +27,8 @@ static void learn_categorical(const edgepc_scratch *scratch, const edgepc_block 
     }
 }
 
-static void pass_through_product(edgepc_scratch *scratch, const edgepc_piece *piece, const edgepc_block *product,
-                                 int unit, float flow)
+static void pass_through_product(edgepc_scratch *scratch, const edgepc_piece *piece,
+                                 const edgepc_block *product, int unit, float flow)
 {
     for (int child = 0; child < product->fan; child++) {
         scratch->flows[edgepc_child(piece, product, child)->first_unit + unit] += flow;
@@ -67,7 +69,8 @@ static void learn_einsum(edgepc_scratch *scratch, const edgepc_piece *piece, con
     }
     for (int left = 0; left < lefts->width; left++) {
         for (int right = 0; right < rights->width; right++, tallies++) {
-            const float share = edgepc_larger(*tallies, least) * scratch->first[left] * scratch->second[right];
+            const float share =
+                edgepc_larger(*tallies, least) * scratch->first[left] * scratch->second[right];
             const float passed = flow * (share / total);
             *tallies += passed;
             scratch->flows[lefts->first_unit + left] += passed;
@@ -76,8 +79,8 @@ static void learn_einsum(edgepc_scratch *scratch, const edgepc_piece *piece, con
     }
 }
 
-static void learn_unit(edgepc_scratch *scratch, const edgepc_piece *piece, const edgepc_block *block, int unit,
-                       float *record, float flow)
+static void learn_unit(edgepc_scratch *scratch, const edgepc_piece *piece, const edgepc_block *block,
+                       int unit, float *record, float flow)
 {
     switch (block->kind) {
     case EDGEPC_GAUSSIAN:

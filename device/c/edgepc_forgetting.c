@@ -97,8 +97,10 @@ static void lighten(edgepc_state *state)
     const float extra_rows = EDGEPC_ROWS_PER_MISTAKE * mistakes / (float)edgepc_class_count(state);
     saved->record.surprise = 0.0f;
     for (int label = 0; label < EDGEPC_CLASSES; label++) {
-        const int is_first_of_learner = label == 0 || edgepc_learner_of(label) != edgepc_learner_of(label - 1);
-        if (is_first_of_learner && edgepc_has_class(state, label) && lighten_class(state, label, extra_rows)) {
+        const int is_first_of_learner =
+            label == 0 || edgepc_learner_of(label) != edgepc_learner_of(label - 1);
+        if (is_first_of_learner && edgepc_has_class(state, label) &&
+            lighten_class(state, label, extra_rows)) {
             saved->record.learned = 0; /* Pool as often as a new chip does. */
         }
     }

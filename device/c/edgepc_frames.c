@@ -13,7 +13,7 @@ static int is_code(const edgepc_signal *signal, float value)
     return 0;
 }
 
-/* An absurd value that comes alone, or repeats itself, is no reading. If it goes on and varies, it is real. */
+/* An absurd value that comes alone, or repeats itself, is no reading. One that varies is real. */
 static int is_reading(const edgepc_signal *signal, edgepc_track *track, float value)
 {
     const float absurd_before = track->absurd;

@@ -57,7 +57,8 @@ static void watch_feature(edgepc_state *state, int index, float value)
     if (is_settling && !own->gauge.raised) {
         settle(band, own, value, *seen);
     }
-    const float step = within((value - own->baseline) / band->tolerance, -EDGEPC_LARGEST_STEP, EDGEPC_LARGEST_STEP);
+    const float step =
+        within((value - own->baseline) / band->tolerance, -EDGEPC_LARGEST_STEP, EDGEPC_LARGEST_STEP);
     move(&own->gauge, step);
     note_recent(&state->watching.recent[index], value);
     if (!is_settling && !own->gauge.raised && (EDGEPC_LEARNS || band->wanders)) {
@@ -90,7 +91,8 @@ void edgepc_watch_surprise(edgepc_state *state, float surprise, int guess)
     }
     /* A classifier must not get used to ground that nobody has named. */
     if (EDGEPC_IS_DENSITY && EDGEPC_LEARNS && !gauges->surprise.raised) {
-        const float followed = gauges->baselines[guess] + step * EDGEPC_TOLERANCE / (EDGEPC_FOLLOWING * EDGEPC_MEMORY);
+        const float followed =
+            gauges->baselines[guess] + step * EDGEPC_TOLERANCE / (EDGEPC_FOLLOWING * EDGEPC_MEMORY);
         gauges->baselines[guess] = edgepc_larger(followed, edgepc_class_baselines[guess]);
     }
 }

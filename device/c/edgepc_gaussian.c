@@ -68,13 +68,15 @@ void edgepc_gaussian_learn(const edgepc_scratch *scratch, const edgepc_block *le
     normalise(leaf, record);
 }
 
-void edgepc_gaussian_mix(const edgepc_block *leaf, float *record, float kept, const float *source, float share)
+void edgepc_gaussian_mix(const edgepc_block *leaf, float *record, float kept, const float *source,
+                         float share)
 {
     for (int position = 0; position < leaf->fan; position++) {
         const float *const other = source + place_of(position);
         const float count = share * other[EDGEPC_FEATURE_COUNT];
         const float scatter = share * scatter_of(leaf->prior, position, other);
-        combine(leaf->prior, position, record + place_of(position), kept, count, other[EDGEPC_FEATURE_MEAN], scatter);
+        combine(leaf->prior, position, record + place_of(position), kept, count, other[EDGEPC_FEATURE_MEAN],
+                scatter);
     }
     normalise(leaf, record);
 }

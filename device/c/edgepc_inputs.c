@@ -13,7 +13,8 @@ int edgepc_row_is_valid(const float *x)
         if (isinf(x[feature])) {
             return 0;
         }
-        if (described->family == EDGEPC_COUNT && !isnan(x[feature]) && !is_one_of(x[feature], described->size)) {
+        if (described->family == EDGEPC_COUNT && !isnan(x[feature]) &&
+            !is_one_of(x[feature], described->size)) {
             return 0;
         }
     }

@@ -23,8 +23,10 @@ void edgepc_drop_glitches(edgepc_scratch *scratch, const edgepc_input *inputs);
  * `mix` makes a unit `kept` of its own rows plus `share` of the rows of a source. */
 
 float edgepc_gaussian_value(const edgepc_scratch *scratch, const edgepc_block *leaf, const float *record);
-void edgepc_gaussian_learn(const edgepc_scratch *scratch, const edgepc_block *leaf, float *record, float flow);
-void edgepc_gaussian_mix(const edgepc_block *leaf, float *record, float kept, const float *source, float share);
+void edgepc_gaussian_learn(const edgepc_scratch *scratch, const edgepc_block *leaf, float *record,
+                           float flow);
+void edgepc_gaussian_mix(const edgepc_block *leaf, float *record, float kept, const float *source,
+                         float share);
 
 /* A multivariate unit's record, with the prior spread that its factor contains. */
 typedef struct {
@@ -39,8 +41,8 @@ void edgepc_multivariate_mix(edgepc_scratch *scratch, float *record, const float
                              const edgepc_unit *source, float share);
 /* Adds a multiple of a unit's scatter to a triangle. */
 void edgepc_add_scatter(edgepc_scratch *scratch, const edgepc_unit *unit, float weight, float *total);
-void edgepc_change_spread(edgepc_scratch *scratch, const edgepc_block *leaf, float *record, const float *before,
-                          const float *after);
+void edgepc_change_spread(edgepc_scratch *scratch, const edgepc_block *leaf, float *record,
+                          const float *before, const float *after);
 
 /* edgepc_evaluate.c */
 
@@ -71,7 +73,7 @@ const edgepc_piece *edgepc_shape_of(const edgepc_state *state, int learner);
 /* Works on one unit of a learner, given its record and that of the unit that it is built like. */
 typedef void (*edgepc_visitor)(edgepc_state *state, int learner, const edgepc_block *block, float *record,
                                const float *origin);
-/* Visits the units from the cursor on, until the scratch space's work passes a limit. Returns 1 at the end. */
+/* Visits the units from the cursor on, until the work passes a limit. Returns 1 at the end. */
 int edgepc_visit_units(edgepc_state *state, int32_t *cursor, uint32_t most_work, edgepc_visitor visit);
 
 /* edgepc_predict.c */
@@ -99,7 +101,7 @@ void edgepc_advance_pooling(edgepc_state *state, uint32_t most_work);
 
 /* edgepc_verdicts.c and edgepc_trust.c */
 
-/* Weighs a labelled row's evidence about its label, the factory and the ground. Returns what it counts for. */
+/* Weighs a labelled row's evidence about its label, the factory and the ground. Returns its worth. */
 float edgepc_judge_row(edgepc_state *state, int label, int claimed, int is_right);
 /* Judges the latest row, and moves the trust and the running scores. Returns what the row counts for. */
 float edgepc_score_row(edgepc_state *state, int label);

@@ -64,7 +64,8 @@ float edgepc_prior_of(const edgepc_state *state, int label)
     if (taught >= EDGEPC_SECOND_STAGE_END) {
         return edgepc_larger(EDGEPC_GROWN_PRIOR, given->prior);
     }
-    const float share = taught < EDGEPC_FIRST_STAGE_END ? EDGEPC_FIRST_STAGE_SHARE : EDGEPC_SECOND_STAGE_SHARE;
+    const float share =
+        taught < EDGEPC_FIRST_STAGE_END ? EDGEPC_FIRST_STAGE_SHARE : EDGEPC_SECOND_STAGE_SHARE;
     return edgepc_larger(share * EDGEPC_GROWN_PRIOR, given->prior);
 }
 

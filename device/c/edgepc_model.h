@@ -47,8 +47,9 @@ float edgepc_log_prob(edgepc_state *state, const float *x);
 /* Time */
 
 #if EDGEPC_SIGNALS > 0
-/* Takes the EDGEPC_SIGNALS raw samples of one moment, with NAN for a signal that has none. The clock may wrap.
- * Returns 1 if they close a window, whose features are then in x. Otherwise 0, and x holds nothing of use. */
+/* Takes the EDGEPC_SIGNALS raw samples of one moment, with NAN for a signal that has none.
+ * Returns 1 if they close a window, whose features are then in x. Otherwise 0, and x holds nothing of use.
+ * The clock may wrap. */
 int edgepc_sample(edgepc_state *state, uint32_t microseconds, const float *samples, float *x);
 
 const char *edgepc_signal_name(int signal);

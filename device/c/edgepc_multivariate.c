@@ -43,7 +43,8 @@ static void count_work(edgepc_scratch *scratch, const edgepc_block *leaf)
     scratch->work += size * size * (9u + size * 5u / 8u);
 }
 
-static void multiply_out(edgepc_scratch *scratch, const edgepc_block *leaf, const float *record, float *matrix)
+static void multiply_out(edgepc_scratch *scratch, const edgepc_block *leaf, const float *record,
+                         float *matrix)
 {
     edgepc_expand(record + factor_start(leaf), leaf->fan, matrix, scratch->first);
     count_work(scratch, leaf);
@@ -98,8 +99,8 @@ static void select_entries(edgepc_scratch *scratch, const float *triangle, int c
     }
 }
 
-/* Leaves the factor of the observed features in the scratch space's triangle, and their offsets in its offset.
- * Striking a feature from a factor loses what its column gave the later rows: a term of rank one. */
+/* Leaves the factor of the observed features in the scratch space's triangle, and their offsets in its
+ * offset. Striking a feature from a factor loses what its column gave the later rows: a term of rank one. */
 static void marginalise(edgepc_scratch *scratch, const float *factor, int size, int observed)
 {
     const int32_t *const order = scratch->order;
@@ -133,7 +134,8 @@ float edgepc_multivariate_value(edgepc_scratch *scratch, const edgepc_block *lea
         factor = scratch->triangle;
         log_determinant = edgepc_log_determinant(factor, observed, mass);
     }
-    float distance = edgepc_smaller(edgepc_distance(factor, observed, mass, scratch->offset), LARGEST_DISTANCE);
+    float distance =
+        edgepc_smaller(edgepc_distance(factor, observed, mass, scratch->offset), LARGEST_DISTANCE);
     const float dof = leaf->prior->dof;
     if (dof > 0.0f) {
         distance = (dof + (float)observed) * logf(1.0f + distance / dof);
@@ -143,7 +145,8 @@ float edgepc_multivariate_value(edgepc_scratch *scratch, const edgepc_block *lea
 
 /* Gives the missing features their conditional mean, and adds a share of their conditional covariance to A.
  * So a dead sensor does not erase what was known about it. */
-static void fill_missing(edgepc_scratch *scratch, float *matrix, int size, int observed, float least, float share)
+static void fill_missing(edgepc_scratch *scratch, float *matrix, int size, int observed, float least,
+                         float share)
 {
     const int32_t *const order = scratch->order;
     float *const residuals = scratch->second;
@@ -206,7 +209,8 @@ void edgepc_multivariate_learn(edgepc_scratch *scratch, const edgepc_block *leaf
 static void add_prior(const edgepc_unit *unit, float weight, float *matrix)
 {
     const int size = unit->leaf->fan;
-    edgepc_add_scaled(matrix, unit->spread, weight * unit->leaf->prior->strength, edgepc_triangle_floats(size));
+    edgepc_add_scaled(matrix, unit->spread, weight * unit->leaf->prior->strength,
+                      edgepc_triangle_floats(size));
     edgepc_add_to_diagonal(matrix, size, weight * ridge_of(unit->leaf, unit->record));
 }
 
@@ -247,8 +251,8 @@ void edgepc_multivariate_mix(edgepc_scratch *scratch, float *record, const float
     refactor(scratch, leaf, record);
 }
 
-void edgepc_change_spread(edgepc_scratch *scratch, const edgepc_block *leaf, float *record, const float *before,
-                          const float *after)
+void edgepc_change_spread(edgepc_scratch *scratch, const edgepc_block *leaf, float *record,
+                          const float *before, const float *after)
 {
     float *const triangle = record + factor_start(leaf);
     multiply_out(scratch, leaf, record, triangle);

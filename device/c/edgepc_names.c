@@ -11,7 +11,8 @@ const char *edgepc_class_name(const edgepc_state *state, int label)
     if (label < 0 || label >= EDGEPC_CLASSES) {
         return NULL;
     }
-    return label < EDGEPC_KNOWN_CLASSES ? edgepc_classes[label].name : state->saved.names[label - EDGEPC_KNOWN_CLASSES];
+    return label < EDGEPC_KNOWN_CLASSES ? edgepc_classes[label].name
+                                        : state->saved.names[label - EDGEPC_KNOWN_CLASSES];
 }
 
 int edgepc_name_class(edgepc_state *state, int label, const char *name)

@@ -16,7 +16,8 @@ const float *edgepc_spread_of(const edgepc_state *state, const edgepc_block *lea
     if (leaf->prior->pool == EDGEPC_UNUSED) {
         return leaf->prior->spread;
     }
-    const int has_new = state->pooling.phase == HANDING_OUT && record < state->saved.records + state->pooling.cursor;
+    const int has_new =
+        state->pooling.phase == HANDING_OUT && record < state->saved.records + state->pooling.cursor;
     return (has_new ? state->pooling.spreads : state->saved.spreads) + edgepc_pools[leaf->prior->pool].start;
 }
 
@@ -36,7 +37,8 @@ static int is_pooled(const edgepc_block *block)
 }
 
 /* Adds what a unit has learned to the new spread. */
-static void gather(edgepc_state *state, int learner, const edgepc_block *leaf, float *record, const float *origin)
+static void gather(edgepc_state *state, int learner, const edgepc_block *leaf, float *record,
+                   const float *origin)
 {
     if (!is_pooled(leaf)) {
         return;
@@ -70,13 +72,15 @@ static void average(edgepc_pooling *pooling)
     }
 }
 
-static void hand_out(edgepc_state *state, int learner, const edgepc_block *leaf, float *record, const float *origin)
+static void hand_out(edgepc_state *state, int learner, const edgepc_block *leaf, float *record,
+                     const float *origin)
 {
     (void)learner;
     (void)origin;
     if (is_pooled(leaf)) {
         const int32_t start = edgepc_pools[leaf->prior->pool].start;
-        edgepc_change_spread(&state->scratch, leaf, record, state->saved.spreads + start, state->pooling.spreads + start);
+        edgepc_change_spread(&state->scratch, leaf, record, state->saved.spreads + start,
+                             state->pooling.spreads + start);
     }
 }
 
@@ -106,7 +110,8 @@ void edgepc_advance_pooling(edgepc_state *state, uint32_t most_work)
             memset(pooling, 0, sizeof *pooling);
             pooling->phase = GATHERING;
         }
-        if (!edgepc_visit_units(state, &pooling->cursor, most_work, pooling->phase == GATHERING ? gather : hand_out)) {
+        if (!edgepc_visit_units(state, &pooling->cursor, most_work,
+                                pooling->phase == GATHERING ? gather : hand_out)) {
             return;
         }
         if (pooling->phase == GATHERING) {

@@ -14,7 +14,8 @@ static void mix_in_frozen(edgepc_state *state, const edgepc_branch *branch, floa
 {
     for (int index = 0; index < branch->piece_count; index++) {
         const edgepc_piece *const piece = &branch->pieces[index];
-        const float *const roots = edgepc_evaluate(&state->scratch, piece, branch->records + piece->first_record);
+        const float *const roots =
+            edgepc_evaluate(&state->scratch, piece, branch->records + piece->first_record);
         for (int unit = 0; unit < edgepc_root(piece)->width; unit++) {
             const int label = piece->labels[unit];
             const int is_factory = branch == edgepc_frozen;
@@ -58,7 +59,8 @@ static void mix_branches(edgepc_state *state, const float *x)
     const edgepc_input *read = NULL; /* Branches with equal inputs share the array. */
     float jacobian = 0.0f;
     for (int index = 0; index < EDGEPC_FROZEN_BRANCHES + uses_local(state); index++) {
-        const edgepc_branch *const branch = index < EDGEPC_FROZEN_BRANCHES ? &edgepc_frozen[index] : edgepc_origin;
+        const edgepc_branch *const branch =
+            index < EDGEPC_FROZEN_BRANCHES ? &edgepc_frozen[index] : edgepc_origin;
         if (branch->inputs != read) {
             read = branch->inputs;
             jacobian = edgepc_read_row(&state->scratch, read, x);
@@ -121,7 +123,8 @@ static void posterior(const edgepc_state *state, const float *log_likelihoods, f
 {
     const float highest = log_likelihoods[edgepc_best(log_likelihoods)];
     for (int label = 0; label < EDGEPC_CLASSES; label++) {
-        proba[label] = edgepc_prior_of(state, label) * expf((log_likelihoods[label] - highest) / EDGEPC_TEMPERATURE);
+        proba[label] =
+            edgepc_prior_of(state, label) * expf((log_likelihoods[label] - highest) / EDGEPC_TEMPERATURE);
     }
     edgepc_normalise(proba);
 }
@@ -149,7 +152,8 @@ void edgepc_blend(edgepc_state *state)
     posterior(state, state->latest.factory, state->scratch.factory_proba);
     for (int label = 0; label < EDGEPC_CLASSES; label++) {
         if (edgepc_classes[label].in_factory) {
-            proba[label] = trust * proba[label] + (1.0f - trust) * known * state->scratch.factory_proba[label];
+            proba[label] =
+                trust * proba[label] + (1.0f - trust) * known * state->scratch.factory_proba[label];
         }
     }
 }
@@ -176,7 +180,8 @@ float edgepc_log_prob(edgepc_state *state, const float *x)
     float total_prior = 0.0f;
     for (int label = 0; label < EDGEPC_CLASSES; label++) {
         if (edgepc_has_class(state, label)) {
-            result = edgepc_add_logs(result, state->latest.joint[label] + logf(edgepc_prior_of(state, label)));
+            result =
+                edgepc_add_logs(result, state->latest.joint[label] + logf(edgepc_prior_of(state, label)));
             total_prior += edgepc_prior_of(state, label);
         }
     }

@@ -25,7 +25,8 @@ static void filter(const edgepc_state *state, float *proba)
     for (int label = 0; label < EDGEPC_CLASSES; label++) {
         if (proba[label] > 0.0f && edgepc_has_class(state, label)) {
             const float prior = edgepc_prior_of(state, label) / all_priors;
-            const float expected = (1.0f - EDGEPC_CHANGE) * state->smoothing.belief[label] + EDGEPC_CHANGE * prior;
+            const float expected =
+                (1.0f - EDGEPC_CHANGE) * state->smoothing.belief[label] + EDGEPC_CHANGE * prior;
             proba[label] = expected * expf(EDGEPC_EVIDENCE_WEIGHT * logf(proba[label] / prior));
         }
     }

@@ -10,7 +10,7 @@
 #define PI 3.14159265f
 
 /* Of the frequency that makes so many cycles in the window, by Reinsch's form of Goertzel's algorithm.
- * That form is accurate up to a quarter of the rate. Negating every other sample mirrors the rest down there. */
+ * That form is accurate up to a quarter of the rate. Negating every other sample mirrors the rest. */
 static float power_at(const float *centred, int count, int cycles)
 {
     const int is_mirrored = 4 * cycles > count;

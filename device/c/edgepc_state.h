@@ -49,9 +49,9 @@ typedef struct {
 
 typedef struct {
     uint32_t rows;
-    float taught;      /* those rows, by their worth */
-    float lost_trust;  /* the log-odds of trust that they have cost, and not won back */
-    float objections;  /* rows that the factory wrongly claimed for the class, less those it claimed rightly */
+    float taught;     /* those rows, by their worth */
+    float lost_trust; /* the log-odds of trust that they have cost, and not won back */
+    float objections; /* rows that the factory wrongly claimed for the class, less those it claimed rightly */
     int32_t overruled; /* whether the factory has lost its weight in the class */
 } edgepc_class_record;
 

@@ -48,7 +48,8 @@ static int hold_is_stuck(const edgepc_state *state, int index)
 int edgepc_is_stuck(const edgepc_state *state, int feature)
 {
     for (int index = 0; index < EDGEPC_HOLDS; index++) {
-        for (int place = 0; hold_is_stuck(state, index) && place < edgepc_holds[index].feature_count; place++) {
+        for (int place = 0; hold_is_stuck(state, index) && place < edgepc_holds[index].feature_count;
+             place++) {
             if (edgepc_holds[index].features[place] == feature) {
                 return 1;
             }

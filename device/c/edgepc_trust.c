@@ -34,7 +34,8 @@ static void follow_run(edgepc_saved *saved, int label)
 static void move_trust(edgepc_saved *saved, int label, float step)
 {
     const float before = log_odds(saved->trust);
-    const float in_run = clipped(before + step, log_odds(saved->record.run_trust), EDGEPC_RUN_VERDICTS * EDGEPC_TRUST_STEP);
+    const float in_run =
+        clipped(before + step, log_odds(saved->record.run_trust), EDGEPC_RUN_VERDICTS * EDGEPC_TRUST_STEP);
     const float after = clipped(in_run, 0.0f, EDGEPC_LOG_ODDS_LIMIT);
     saved->trust = trust_of(after);
     saved->classes[label].lost_trust = edgepc_larger(saved->classes[label].lost_trust + before - after, 0.0f);
@@ -53,7 +54,8 @@ float edgepc_score_row(edgepc_state *state, int label)
     follow_run(saved, label);
     const float worth = edgepc_judge_row(state, label, claimed, is_right);
     const float advantage = unblended - scratch->factory_proba[label];
-    const int is_telling = fabsf(advantage) > (state->latest.incomplete ? EDGEPC_DECISIVE : EDGEPC_NEGLIGIBLE);
+    const int is_telling =
+        fabsf(advantage) > (state->latest.incomplete ? EDGEPC_DECISIVE : EDGEPC_NEGLIGIBLE);
     if (is_telling && saved->trust < 1.0f && edgepc_classes[label].in_factory) {
         move_trust(saved, label, EDGEPC_TRUST_STEP * worth * advantage);
     }

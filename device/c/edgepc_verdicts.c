@@ -4,7 +4,8 @@
  */
 #include "edgepc_internal.h"
 
-/* The latest row's log-value in a class of the local branch, where one class's rows are as likely as another's. */
+/* The latest row's log-value in a class of the local branch, where one class's rows are as likely as
+ * another's. */
 static float standard_fit(const edgepc_state *state, int label)
 {
     return state->latest.local[label] - state->latest.jacobian;
@@ -42,7 +43,8 @@ static float doubt(edgepc_state *state, int label)
     if (record->doubted > 0.0f || (is_unlikely && is_typical_of_another(state, label))) {
         record->doubted += EDGEPC_ROW_WORTH;
     }
-    return is_doubted_beyond(record, EDGEPC_BELIEVED_ROWS) ? EDGEPC_ROW_WORTH * EDGEPC_DOUBTED_WORTH : EDGEPC_ROW_WORTH;
+    return is_doubted_beyond(record, EDGEPC_BELIEVED_ROWS) ? EDGEPC_ROW_WORTH * EDGEPC_DOUBTED_WORTH
+                                                           : EDGEPC_ROW_WORTH;
 }
 
 /* A glitch, or a new class's first row, counts only as somewhat unusual: by a nat for each feature. */
@@ -75,24 +77,28 @@ static void judge_factory(edgepc_state *state, int claimed, int label, float wor
         own->objections = edgepc_larger(own->objections - worth, 0.0f);
         own->overruled = own->overruled && own->objections > 0.0f;
     } else if (edgepc_classes[label].in_factory && drowns_out(&state->latest, claimed, label)) {
-        const float raised = edgepc_smaller(worth, edgepc_larger(EDGEPC_RUN_VERDICTS - record->run_objections, 0.0f));
+        const float raised =
+            edgepc_smaller(worth, edgepc_larger(EDGEPC_RUN_VERDICTS - record->run_objections, 0.0f));
         record->run_objections += raised;
         own->objections = edgepc_smaller(own->objections + raised, EDGEPC_OVERRULING);
         own->overruled = own->overruled || own->objections == EDGEPC_OVERRULING;
     }
 }
 
-/* A CUSUM test against the usual rate of mistakes. Those of a young class, or of a doubted run, do not count. */
+/* A CUSUM test against the usual rate of mistakes. Young classes and doubted runs do not count. */
 static void watch_for_change(edgepc_state *state, int label, int is_right)
 {
     edgepc_saved *const saved = &state->saved;
-    const int is_young = !edgepc_classes[label].in_factory && edgepc_prior_of(state, label) < EDGEPC_GROWN_PRIOR;
-    const int is_telling = is_right || !state->latest.incomplete || state->scratch.proba[label] < EDGEPC_UNLIKELY;
+    const int is_young =
+        !edgepc_classes[label].in_factory && edgepc_prior_of(state, label) < EDGEPC_GROWN_PRIOR;
+    const int is_telling =
+        is_right || !state->latest.incomplete || state->scratch.proba[label] < EDGEPC_UNLIKELY;
     if (is_young || !is_telling || is_doubted_beyond(&saved->record, EDGEPC_ROW_WORTH)) {
         return;
     }
     const float usual_error = (saved->scored - saved->adapted_hits + 1.0f) / (EDGEPC_SCORE_WINDOW + 2.0f);
-    const float ratio = is_right ? 1.0f - EDGEPC_NEWLY_WRONG : 1.0f + EDGEPC_NEWLY_WRONG * (1.0f - usual_error) / usual_error;
+    const float ratio =
+        is_right ? 1.0f - EDGEPC_NEWLY_WRONG : 1.0f + EDGEPC_NEWLY_WRONG * (1.0f - usual_error) / usual_error;
     saved->record.surprise = edgepc_larger(saved->record.surprise + EDGEPC_ROW_WORTH * logf(ratio), 0.0f);
 }
 

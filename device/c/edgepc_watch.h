@@ -37,7 +37,7 @@ extern const float edgepc_class_baselines[]; /* for each class: its usual surpri
 
 /* edgepc_stuck.c */
 
-/* Counts the held values of the stream's next row, and hides the signals in doubt. Returns whether any are. */
+/* Counts the next row's held values, and hides the signals in doubt. Returns whether any are. */
 int edgepc_screen(edgepc_state *state, float *x);
 int edgepc_is_stuck(const edgepc_state *state, int feature);
 /* Whether over half of all signals are stuck. Then the machine or its feed has stopped. */

@@ -52,7 +52,8 @@ static int is_early(const edgepc_windows *windows, uint32_t time, const float *s
 {
     for (int place = 0; place < EDGEPC_SIGNALS; place++) {
         const edgepc_track *const track = &windows->frames.tracks[place];
-        const int steps_back = track->has_stamp && edgepc_since(time, track->stamp) < -edgepc_signals[place].leeway;
+        const int steps_back =
+            track->has_stamp && edgepc_since(time, track->stamp) < -edgepc_signals[place].leeway;
         if (steps_back && !isnan(samples[place])) {
             return 1;
         }
@@ -110,7 +111,8 @@ static void drop_oldest(edgepc_windows *windows)
 {
     windows->open--;
     for (int sensor = 0; sensor < EDGEPC_SENSORS; sensor++) {
-        const int32_t unneeded = windows->open > 0 ? windows->frames_before[1][sensor] : windows->frames.count[sensor];
+        const int32_t unneeded =
+            windows->open > 0 ? windows->frames_before[1][sensor] : windows->frames.count[sensor];
         edgepc_drop_frames(&windows->frames, sensor, (int)unneeded);
         for (int window = 0; window < windows->open; window++) {
             windows->frames_before[window][sensor] = windows->frames_before[window + 1][sensor] - unneeded;

@@ -16,7 +16,7 @@
 #define STACK_MARK 0xC0DEC0DEu
 #define MARKED_WORDS 512
 
-extern uint32_t stack_top;      /* from the linker script */
+extern uint32_t stack_top;         /* from the linker script */
 extern void _mainCRTStartup(void); /* newlib's: it clears the static variables, and calls main */
 
 static void on_reset(void)

@@ -76,7 +76,8 @@ static void report(int is_right, int is_alarm)
     right += is_right;
     alarms += is_alarm;
     if (rows % REPORT_EVERY == 0) {
-        printf("rows %d to %d: %d right, %d with the alarm on\n", rows - REPORT_EVERY + 1, rows, right, alarms);
+        printf("rows %d to %d: %d right, %d with the alarm on\n", rows - REPORT_EVERY + 1, rows, right,
+               alarms);
         right = 0;
         alarms = 0;
     }

@@ -65,7 +65,8 @@ static unsigned char slots_before[2][EDGEPC_SLOT_BYTES];
 static int same_content(const edgepc_state *one, const edgepc_state *other)
 {
     const size_t start = sizeof(edgepc_header);
-    return memcmp((const char *)&one->saved + start, (const char *)&other->saved + start, EDGEPC_SLOT_BYTES - start) == 0;
+    return memcmp((const char *)&one->saved + start, (const char *)&other->saved + start,
+                  EDGEPC_SLOT_BYTES - start) == 0;
 }
 
 static void remember_flash(void)
@@ -141,11 +142,13 @@ static uint32_t crc32_of(const void *data, size_t size)
 static void spoil(edgepc_saved *saved)
 {
     /* Small and large integers, and 1, -1, 1e17, 1e-30, the largest float, infinity and NaN. */
-    static const uint32_t odd[] = {0, 1, 2, 3, 200, 0x7FFFFFFF, 0x80000000, 0xFFFFFFFF, 0xFFFFFFFE, 0x3F800000,
-                                   0xBF800000, 0x5BB1A2BC, 0x0DA24260, 0x7F7FFFFF, 0x7F800000, 0x7FC00000};
+    static const uint32_t odd[] = {0,          1,          2,          3,          200,        0x7FFFFFFF,
+                                   0x80000000, 0xFFFFFFFF, 0xFFFFFFFE, 0x3F800000, 0xBF800000, 0x5BB1A2BC,
+                                   0x0DA24260, 0x7F7FFFFF, 0x7F800000, 0x7FC00000};
     /* Half of the changes hit the fields before the records, where the indices are. */
     const size_t reach = random_word() % 2 ? offsetof(edgepc_saved, spreads) : sizeof *saved;
-    const uint32_t value = random_word() % 4 ? odd[random_word() % (sizeof odd / sizeof *odd)] : random_word();
+    const uint32_t value =
+        random_word() % 4 ? odd[random_word() % (sizeof odd / sizeof *odd)] : random_word();
     memcpy((char *)saved + random_word() % (reach / 4) * 4, &value, sizeof value);
 }
 

@@ -9,7 +9,7 @@ from edgepc_device import Runtime
 from edgepc_device.model.circuit import Kind
 from edgepc_device.storage.bundle import read_bundle
 from edgepc_device.storage.dump import read_dump
-from edgepc_device.storage.slot import HEADER, SlotLayout
+from edgepc_device.storage.slot import HEADER, SlotLayout, fingerprint
 from support import ROOT
 from support.chip import Chip, Code, needs
 from support.circuits import CATEGORY, COUNT, REAL, random_model, random_rows
@@ -220,3 +220,7 @@ def test_a_state_of_another_rule_becomes_part_of_the_model(tmp_path):
     np.testing.assert_allclose(chip.proba(rows)[:, : len(adapted.classes)], expected, atol=1e-3)
     chip.learn(rows, [0] * len(rows))
     assert Runtime.load(tmp_path / "adapted", chip.dump(tmp_path / "dump")).status()["updates"] == len(rows)
+
+
+def test_the_fingerprint_that_binds_dumps_to_a_bundle_never_changes():
+    assert fingerprint(read_bundle(ROOT / "tests/fixtures/format1/mixture").model) == 0xe00c137fcf2a5199
