@@ -36,10 +36,10 @@ static void advance_both(edgepc_state *state, uint32_t most_work)
     }
 }
 
-/* Even an update that has used up its share takes one step, or rows with missing values would stall this. */
+/* A row with missing values uses up its share by itself. It still takes one step, or this would stall. */
 void edgepc_advance_review(edgepc_state *state)
 {
-    const uint32_t spent = state->scratch.work;
+    const uint32_t spent = state->scratch.missing > 0 ? state->scratch.work : 0;
     const uint32_t allowed = EDGEPC_MOST_WORK;
     advance_both(state, spent > allowed ? spent : allowed);
 }
@@ -54,7 +54,7 @@ static void plan(edgepc_state *state, int learner, float given_kept, float learn
 {
     edgepc_forgetting *const forgetting = &state->forgetting;
     edgepc_learner *const own = &state->saved.learners[learner];
-    if (forgetting->cursor > 0) { /* An earlier plan is half done. */
+    if (forgetting->cursor > 0 || forgetting->kept[learner] < 1.0f) { /* An earlier plan is in the way. */
         advance_forgetting(state, ANY_WORK);
     }
     for (int other = 0; other < EDGEPC_LEARNERS && !forgetting->is_active; other++) {

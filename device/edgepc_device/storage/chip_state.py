@@ -154,33 +154,32 @@ def from_slot(slot: Slot, layout: SlotLayout) -> State:
     given = {index: _given(slot, layout, index) for index in learners}
     arrays = {name: np.array([slot["record"][name]], np.float64) for name in TRACK_RECORD.names or ()}
     arrays |= {name: records[name].astype(np.float64) for name in CLASS_ARRAYS}
+    require([np.isfinite(array).all() for array in arrays.values()], "its track record is unusable")
     arrays["given"] = pooling.reunite(list(given.values())).stats
 
     begun = pooling.started(layout.model, RULE).rule.current()
-    circuit = _learned(slot, layout, given)
+    *frozen, first = begun.branches
+    local = replace(first, circuit=_learned(slot, layout, given), classes=np.arange(len(records)))
+    class_prior, _ = youth.class_prior(layout.model, arrays["taught"])
     model = replace(
         begun,
         classes=_classes(slot, layout, places),
-        class_prior=youth.class_prior(layout.model, arrays["taught"])[0],
-        branches=(
-            *begun.branches[:-1],
-            replace(begun.branches[-1], circuit=circuit, classes=np.arange(len(records))),
-        ),
+        class_prior=class_prior,
+        branches=(*frozen, local),
         trust=float(slot["trust"]),
         overruled=tuple(np.flatnonzero(records["overruled"]).tolist()),
     )
     model.validate()
-    arrays["shed"] = _shed(circuit, arrays, first=begun.branches[-1].circuit)
-    device = slot["device"].tobytes().hex()
+    arrays["shed"] = _shed(local.circuit, arrays, first.circuit)
     return State(
-        device,
-        int(slot["updates"]),
-        RULE,
-        model,
-        records["rows"].tolist(),
-        slot["scores"].tolist(),
-        arrays,
-        {},
+        device=slot["device"].tobytes().hex(),
+        updates=int(slot["updates"]),
+        rule=RULE,
+        model=model,
+        class_rows=records["rows"].tolist(),
+        scores=slot["scores"].tolist(),
+        arrays=arrays,
+        notes={},
     )
 
 
