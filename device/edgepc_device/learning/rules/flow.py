@@ -31,6 +31,9 @@ NEW_CLASS_ROWS = 0.1  # what the shape that a new class borrows is worth
 # Below one half, so that the local branch decides the answer only after it has been right twice.
 FIRST_TRUST = 0.27
 GUESSED_TRUST = 0.9  # No label has vouched for guesses, and below one half they would change no answer.
+# A device that lightening has shrunk by this factor pools as often as a new one. A pooling costs as much as
+# hundreds of rows, so the mild lightenings of an ordinary day leave the schedule as it is.
+FRESH_START = 8.0
 PIECE_ROWS = 64  # The kernel first checks all the rows that it is given, so after a stop it gets only a few.
 
 _empty = np.empty  # Looking it up would show in the time of one row.
@@ -152,9 +155,13 @@ class Flow(Rule):
         fresh_rows = np.full(len(self.circuit.roots), START_ROWS)
         fresh_rows[self.bundle.factory.classes] = np.minimum(self._factory_rows, START_ROWS)
         scored, _, right = self.engine.scores
-        if changed := self._forgetting.lighten(fresh_rows, mistakes=scored - right):
-            self.engine.rederive(changed)
-            self._record.head[record.LEARNED] = 0  # Pool as often as a new device does.
+        rows = self._forgetting.holdings.rows().sum()
+        changed = self._forgetting.lighten(fresh_rows, mistakes=scored - right)
+        if not changed:
+            return
+        self.engine.rederive(changed)
+        if rows > FRESH_START * self._forgetting.holdings.rows().sum():
+            self._record.head[record.LEARNED] = 0
             self._schedule()
 
     @cached_property
