@@ -63,7 +63,7 @@ class Flow(Rule):
         self._forgetting = Forgetting.load(self.circuit, arrays)
         self._record.load(arrays)
         if "taught" not in arrays:  # a state of format 1, or from a microcontroller
-            rows = self._forgetting.holdings.rows() - self._forgetting.given_rows()
+            rows = self._forgetting.holdings.rows() - self._forgetting.given_rows
             self._record.taught[:] = np.maximum(rows, 0)
         if "objections" not in arrays:
             self._record.overrule(self.engine.model.overruled)

@@ -59,6 +59,7 @@ class Forgetting:
     def holdings(self) -> Holdings:
         return Holdings(self._circuit)
 
+    @cached_property
     def given_rows(self) -> Floats:
         """How many rows of each class were given."""
         return Holdings(replace(self._circuit, stats=self.given)).rows()
@@ -94,21 +95,25 @@ class Forgetting:
         if not heavy.any():
             return []
         before = self._circuit.stats.copy()
-        given_rows = self.given_rows()
+        given_rows = self.given_rows
         self.given = self.given.copy()
         changed = set[int]()
         for family in self.holdings.families:
             label = family.labels.start
             if heavy[label]:
                 least_given = LEAST_GIVEN * fresh_rows[label]
-                self._scale(family, rows[label], given_rows[label], kept_rows[label], least_given)
+                share = self._scale(family, rows[label], given_rows[label], kept_rows[label], least_given)
+                given_rows[family.labels] *= share
                 changed.update(family.whole.blocks)
         removed = before - self._circuit.stats
         self.shed = removed if self.shed is None else self.shed + removed
         return sorted(changed)
 
-    def _scale(self, family: Family, rows: float, given: float, kept: float, least_given: float) -> None:
-        """Make a family count `kept` rows. What was given shrinks as the rest does, to `least_given`."""
+    def _scale(self, family: Family, rows: float, given: float, kept: float, least_given: float) -> float:
+        """Make a family count `kept` rows. Returns the share that is left of what it was given.
+
+        That shrinks as the rest does, but not below `least_given`.
+        """
         given_share = kept / rows
         learned_share = given_share
         if given * given_share < least_given:
@@ -118,6 +123,7 @@ class Forgetting:
         learned = self._circuit.stats[places] - self.given[places]
         self.given[places] *= given_share
         self._circuit.stats[places] = self.given[places] + learned_share * learned
+        return given_share
 
 
 _MISFIT = "the rule's arrays do not fit the local branch"
