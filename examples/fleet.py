@@ -55,7 +55,8 @@ def broker(folder: Path) -> Iterator[str]:
         raise SystemExit("this example needs mosquitto: on Debian, apt install mosquitto")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
-    settings, log = folder / "mosquitto.conf", folder / "mosquitto.log"
+    settings = folder / "mosquitto.conf"
+    log = folder / "mosquitto.log"
     settings.write_text(f"listener {port} 127.0.0.1\nallow_anonymous true\nset_tcp_nodelay true\n")
     with running([program, "-c", str(settings)], log) as process:
         while b" running" not in log.read_bytes():
@@ -69,7 +70,8 @@ def broker(folder: Path) -> Iterator[str]:
 def agent(bundle: Path, folder: Path, address: str) -> Iterator[Link]:
     """An agent whose topics and state are named after its folder. Yields a link to it, not yet open."""
     folder.mkdir()
-    config, settings = MqttConfig(broker=address, prefix=f"mowers/{folder.name}"), folder / "agent.toml"
+    config = MqttConfig(broker=address, prefix=f"mowers/{folder.name}")
+    settings = folder / "agent.toml"
     settings.write_text(f'state = "state"\n\n[mqtt]\nbroker = "{address}"\nprefix = "{config.prefix}"\n')
     with running([*AGENT, str(bundle), "--config", str(settings)], folder / "agent.log"):
         yield Link(config)
@@ -111,7 +113,8 @@ def main() -> None:
     seasons = {f"mower{n}": first_season(n, arguments.months) for n in range(1, arguments.mowers + 1)}
     for name in [*seasons, "collected"]:  # of an earlier run
         shutil.rmtree(out / name, ignore_errors=True)
-    old, new = out / "bundle-1", out / "bundle-2"
+    old = out / "bundle-1"
+    new = out / "bundle-2"
     train(write_logs(factory_drives(0, arguments.gardens), out / "factory"), old)
     run(*AGENT, old, "--check")
     mow_and_collect(old, seasons, out)
@@ -122,7 +125,8 @@ def main() -> None:
     print(f"mower1 moved to {new}, and can roll back to {first / 'state'}\n")
 
     stranger = first_season(0, arguments.months)
-    rows, truth = window_rows(spec_of(old), stranger.drive), np.array(NAMES)[stranger.truth]
+    rows = window_rows(spec_of(old), stranger.drive)
+    truth = np.array(NAMES)[stranger.truth]
     models = {"the factory's bundle": Runtime.load(old)}
     models |= {f"the same with {name}'s state": Runtime.load(old, out / name / "state") for name in seasons}
     models["the merged bundle"] = Runtime.load(new)

@@ -93,7 +93,7 @@ class _Total:
         shares = np.ones(len(rows)) if self._cap is None else self._cap / np.maximum(rows, self._cap)
         learned = pooling.learned(self._bundle, state)
         taken = rows * self._pool.add(Contribution(learned, (rows * kept).tolist(), labels, shares))
-        counted = np.bincount(labels[kept], taken[kept], minlength=len(self._names))
+        counted = np.bincount(labels[kept], taken[kept], minlength=len(self._names)).astype(float)
         self._consensus.add(learned, counted)
         self._counted += counted
         self._devices[np.unique(labels[kept])] += 1

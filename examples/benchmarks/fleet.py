@@ -46,7 +46,8 @@ def accuracies(episode: Episode, seed: int, work: Path) -> dict[str, float]:
     def score(bundle: Path, state: Path | None = None) -> float:
         return float(np.mean(Runtime.load(bundle, state).predict(episode.test[0]) == episode.test[1]))
 
-    bundle, retrained = work / "bundle", work / "retrained"
+    bundle = work / "bundle"
+    retrained = work / "retrained"
     CircuitClassifier(random_state=seed).fit(*episode.train).export(bundle)
     fewer = np.flatnonzero(np.arange(len(episode.train[1])) % 5)
     CircuitClassifier(random_state=seed + SEEDS).fit(*part(episode.train, fewer)).export(retrained)
@@ -68,7 +69,8 @@ def accuracies(episode: Episode, seed: int, work: Path) -> dict[str, float]:
 
 
 def costs(episode: Episode, work: Path) -> list[dict[str, object]]:
-    rng, path = np.random.default_rng(0), work / "bundle"
+    rng = np.random.default_rng(0)
+    path = work / "bundle"
     CircuitClassifier(random_state=0).fit(*episode.train).export(path)
     draws = rng.integers(len(episode.stream[1]), size=(max(COUNTS), ROWS_PER_STATE))
     states = [device(path, work / f"state{n}", part(episode.stream, rows)) for n, rows in enumerate(draws)]
@@ -77,7 +79,8 @@ def costs(episode: Episode, work: Path) -> list[dict[str, object]]:
 
 
 def measure(path: Path, states: list[Path]) -> list[dict[str, object]]:
-    bundle, size = read_bundle(path), sum(file.stat().st_size for file in states[0].iterdir())
+    bundle = read_bundle(path)
+    size = sum(file.stat().st_size for file in states[0].iterdir())
     merge(bundle, states[:2])
     lines: list[dict[str, object]] = []
     for count in COUNTS:
@@ -100,7 +103,8 @@ def measure(path: Path, states: list[Path]) -> list[dict[str, object]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder that holds shift/terrain.npz")
-    episodes, results = read_episodes(parser.parse_args().data, "terrain"), []
+    episodes = read_episodes(parser.parse_args().data, "terrain")
+    results = []
     for episode, seed in product(episodes, range(SEEDS)):
         with tempfile.TemporaryDirectory() as work:
             results.append(accuracies(episode, seed, Path(work)))

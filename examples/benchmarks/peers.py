@@ -22,10 +22,12 @@ class Peer:
     one_scale = False  # for all features, as pixels want
 
     def fit(self, X: Floats, y: Ints) -> Self:
-        self._centre, spread = np.nanmean(X, axis=0), np.nanstd(X, axis=0)
+        self._centre = np.nanmean(X, axis=0)
+        spread = np.nanstd(X, axis=0)
         if self.one_scale:
             spread[:] = np.sqrt(np.mean(spread**2))
-        self._scale, self._classes = np.where(spread > 0, spread, 1), int(y.max()) + 1
+        self._scale = np.where(spread > 0, spread, 1)
+        self._classes = int(y.max()) + 1
         self._start(self._standard(X), y)
         return self
 
@@ -55,11 +57,9 @@ class StreamingLDA(Peer):
         self._shrinkage = shrinkage
 
     def _start(self, X: Floats, y: Ints) -> None:
-        self._counts, self._sums, self._products = (
-            np.zeros(0),
-            np.zeros((0, X.shape[1])),
-            np.zeros((X.shape[1],) * 2),
-        )
+        self._counts = np.zeros(0)
+        self._sums = np.zeros((0, X.shape[1]))
+        self._products = np.zeros((X.shape[1],) * 2)
         self._learn(X, y)
 
     def _learn(self, X: Floats, y: Ints) -> None:
@@ -83,16 +83,19 @@ class Neighbours(Peer):
     """Keeps every row. Distances skip the query's missing values, and votes are weighted by nearness."""
 
     def __init__(self, k: int = 5, one_scale: bool = False) -> None:
-        self._k, self.one_scale = k, one_scale
+        self._k = k
+        self.one_scale = one_scale
 
     def _start(self, X: Floats, y: Ints) -> None:
-        self._rows, self._labels = X, y
+        self._rows = X
+        self._labels = y
 
     def _learn(self, X: Floats, y: Ints) -> None:
         self._rows, self._labels = np.vstack([self._rows, X]), np.concatenate([self._labels, y])
 
     def predict_proba(self, X: Floats) -> Floats:
-        rows, missing = self._standard(X), np.isnan(X)
+        rows = self._standard(X)
+        missing = np.isnan(X)
         squares = euclidean_distances(rows, self._rows, squared=True)
         if missing.any():
             squares -= missing @ (self._rows**2).T
@@ -133,12 +136,14 @@ class Network(Peer):
     """A multilayer perceptron, trained by Adam and then fine-tuned by one step of SGD for each row."""
 
     def __init__(self, rate: float = 1e-2, one_scale: bool = False) -> None:
-        self._rate, self.one_scale = rate, one_scale
+        self._rate = rate
+        self.one_scale = one_scale
 
     def _start(self, X: Floats, y: Ints) -> None:
         with warnings.catch_warnings(action="ignore"):
             trained = MLPClassifier((100,), max_iter=100, learning_rate_init=3e-3, random_state=0).fit(X, y)
-        self._weights, self._biases = trained.coefs_, trained.intercepts_
+        self._weights = trained.coefs_
+        self._biases = trained.intercepts_
 
     def _forward(self, X: Floats) -> tuple[Floats, Floats]:
         hidden = np.maximum(X @ self._weights[0] + self._biases[0], 0)

@@ -75,7 +75,8 @@ def tune(
     candidates: list[Callable[[], Any]], episodes: list[Episode]
 ) -> tuple[Callable[[], Any], tuple[float, float]]:
     """A peer's setting and calibration, from a third of each stream. Stretches of one label stay together."""
-    answers, labels = defaultdict(list), []
+    answers = defaultdict(list)
+    labels = []
     for episode in episodes:
         X, y = episode.stream
         held = np.cumsum(np.diff(y, prepend=y[0]) != 0) % 3 == 2
@@ -91,7 +92,9 @@ def tune(
 
 
 def score(model: Any, episode: Episode, softening: tuple[float, float], seed: int) -> dict[str, float]:
-    rng, (X, y), (test, truth) = np.random.default_rng(seed), episode.stream, episode.test
+    rng = np.random.default_rng(seed)
+    X, y = episode.stream
+    test, truth = episode.test
     scores = {}
 
     def measure(stage: str, model: Any) -> None:
@@ -102,7 +105,8 @@ def score(model: Any, episode: Episode, softening: tuple[float, float], seed: in
         scores[f"{stage} home"] = metrics.accuracy(episode.home[1], model.predict_proba(episode.home[0]))
 
     measure("frozen", model)
-    learning, ends = copy.deepcopy(model), [round(share * len(y)) for share in CURVE]
+    learning = copy.deepcopy(model)
+    ends = [round(share * len(y)) for share in CURVE]
     for share, first, end in zip(CURVE[1:], ends, ends[1:], strict=False):
         learning.update(X[first:end], y[first:end])
         if share < 1:

@@ -51,10 +51,8 @@ def _draw(results: Results, path: Path) -> None:
         for axes, name in zip(figure.subplots(1, len(SETS)), SETS, strict=True):
             for (method, by_set), colour in zip(results.items(), _COLOURS, strict=False):
                 ours = method == "edgepc"
-                labels, accuracy = (
-                    np.array(CURVE) * by_set[name]["labels"],
-                    [100 * by_set[name][s] for s in scores],
-                )
+                labels = np.array(CURVE) * by_set[name]["labels"]
+                accuracy = [100 * by_set[name][s] for s in scores]
                 axes.plot(
                     labels,
                     accuracy,

@@ -27,7 +27,8 @@ def read_episodes(data: Path, name: str) -> list[Episode]:
     if not path.is_file():
         raise SystemExit(f"{path} is missing: docs/benchmarks.md says what --data must hold")
     arrays = dict(np.load(path))
-    x, y = arrays["x"].astype(np.float64), arrays["y"].astype(np.intp)
+    x = arrays["x"].astype(np.float64)
+    y = arrays["y"].astype(np.intp)
     parts = [
         [arrays[f"{part}_{index}"] for part in ("train", "stream", "test", "home")]
         for index in range(arrays["episodes"])
