@@ -50,7 +50,7 @@ class Column:
         self._first_place = ""  # of the first value, if that made this a column of words
 
     def extend(
-        self, cells: pa.Array | pa.ChunkedArray, dialect: Dialect, place: Callable[[int], str]
+        self, cells: pa.Array, dialect: Dialect, place: Callable[[int], str]
     ) -> None:
         """Add a batch. `place` names the file and line of a position in it."""
         stores_numbers = pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
@@ -86,9 +86,7 @@ class Column:
             )
         return pd.Categorical.from_codes(codes, pd.Index(list(self._words), dtype=object))
 
-    def _as_text(self, cells: pa.Array | pa.ChunkedArray, place: Callable[[int], str]) -> pa.Array:
-        if isinstance(cells, pa.ChunkedArray):
-            cells = cells.combine_chunks()
+    def _as_text(self, cells: pa.Array, place: Callable[[int], str]) -> pa.Array:
         if pa.types.is_floating(cells.type):
             cells = pa.array(cells.to_numpy(zero_copy_only=False), from_pandas=True)  # NaN becomes null
         try:
@@ -126,7 +124,7 @@ class Column:
         return self._words.setdefault(word, len(self._words)) if word else _MISSING_CODE
 
     def _add_numbers(self, numbers: Floats, place: Callable[[int], str]) -> None:
-        bad = np.abs(numbers) > LARGEST_VALUE
+        bad = (numbers > LARGEST_VALUE) | (numbers < -LARGEST_VALUE)
         if self._infinite:
             bad &= np.isfinite(numbers)
         if bad.any():

@@ -109,7 +109,8 @@ class DelimitedFile:
         yield self._batch(rows)
 
     def _batch(self, rows: Records) -> Batch:
-        return Batch(self.names, rows.cells.columns, rows.lines)
+        columns = [column.combine_chunks() for column in rows.cells.columns]
+        return Batch(self.names, columns, rows.lines)
 
     def _records(self, numeric: Collection[int]) -> Iterator[list[Records]]:
         """For each block, the records below the header that are not empty."""

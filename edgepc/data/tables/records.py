@@ -159,8 +159,9 @@ def _parse(text: str, layout: Layout) -> tuple[pa.Table, list[pyarrow.csv.Invali
 
     names = [str(index) for index in range(layout.width)]
     types = [pa.float64() if index in layout.numeric else pa.string() for index in range(layout.width)]
-    # The empty line keeps Arrow from dropping a byte-order mark, which could be all that a record holds.
-    buffer = pa.scalar("\n" + text).as_buffer()
+    if text.startswith("\ufeff"):
+        text = "\n" + text  # Or Arrow would drop this byte-order mark, and with it perhaps a record.
+    buffer = pa.scalar(text).as_buffer()
     table = pyarrow.csv.read_csv(
         pa.BufferReader(buffer),
         # With threads, Arrow does not number the records that it sets aside.

@@ -30,7 +30,7 @@ class Batch:
     """Consecutive rows of one file. Cells are text, or of the type in which the file stores them."""
 
     names: Sequence[str]
-    columns: Sequence[pa.Array | pa.ChunkedArray]
+    columns: Sequence[pa.Array]
     lines: Sequence[int] | Ints  # each row's line, or its position in a binary file, from 1
 
 
