@@ -5,18 +5,20 @@ python -m examples.simulated_logs mower_logs
 factory/         a folder for each ground, with a CSV file for each sensor of each drive
 new_garden.csv   another mower in a garden that the factory never saw. The column `ground` is the truth
 new_garden.bag   the same drive as a ROS 1 bag. The topic /ground is the truth
+next_day.csv     another drive in that garden, to test what was learned from the first
 """
 
 from __future__ import annotations
 
 import argparse
+import copy
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from examples.lawn_mower.garden import GRAVEL, LAWN, LONG_GRASS, NAMES, PAVING, Garden, make_garden
+from examples.lawn_mower.garden import GRAVEL, LAWN, LONG_GRASS, NAMES, PAVING, make_garden
 from examples.lawn_mower.physics import RATE, YEAR, Mowing, make_mower, mow
 from examples.robot_formats import Topic, write_bag
 
@@ -24,6 +26,7 @@ GROUNDS = (LAWN, LONG_GRASS, GRAVEL, PAVING)
 DRIVES = 4  # on each ground, each in another garden
 DRIVE_SECONDS = 30
 GARDEN_SECONDS = 300
+BLADE_WEAR = 0.8  # in the new garden, from 0 for a new blade to 1
 BAG_START = 1_780_000_000  # seconds since 1970: a morning in May
 DELAY = 0.002  # seconds until the recorder gets a message
 
@@ -58,11 +61,11 @@ def write_factory(folder: Path, rng: np.random.Generator) -> None:
                 part.to_csv(folder / ground_name(ground) / f"{sensor}_{drive + 1}.csv", float_format="%.4f")
 
 
-def new_garden(rng: np.random.Generator) -> Mowing:
-    """A wet October, and a worn blade."""
-    garden: Garden = make_garden(rng)
+def new_garden(rng: np.random.Generator, day: np.random.Generator | None = None) -> Mowing:
+    """A wet October, and a worn blade. `day` draws the weather and the noise, if `rng` should not."""
+    garden = make_garden(rng)
     garden = replace(garden, plan=np.where(np.isin(garden.plan, GROUNDS), garden.plan, LAWN))
-    mowing = mow(garden, make_mower(rng), YEAR[-1], 0.8, rng)
+    mowing = mow(garden, make_mower(rng), YEAR[-1], BLADE_WEAR, day or rng)
     logs = {sensor: log[log.index < GARDEN_SECONDS] for sensor, log in mowing.logs.items()}
     return Mowing(logs, mowing.surface[: GARDEN_SECONDS * RATE])
 
@@ -99,10 +102,12 @@ def main(arguments: list[str] | None = None) -> None:
     folder = parser.parse_args(arguments).folder
     rng = np.random.default_rng(0)
     write_factory(folder / "factory", rng)
+    same_garden = copy.deepcopy(rng)
     mowing = new_garden(rng)
     write_garden_table(folder / "new_garden.csv", mowing)
     write_garden_bag(folder / "new_garden.bag", mowing)
-    print(f"wrote simulated logs to {folder}: factory/, new_garden.csv and new_garden.bag")
+    write_garden_table(folder / "next_day.csv", new_garden(same_garden, day=rng))
+    print(f"wrote simulated logs to {folder}: factory/, new_garden.csv, new_garden.bag and next_day.csv")
 
 
 if __name__ == "__main__":

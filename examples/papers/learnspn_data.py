@@ -1,4 +1,4 @@
-"""The data files of the LearnSPN experiments. docs/how-it-works/growth.md lists what each must hold."""
+"""The data files of the LearnSPN experiments. The README beside this file lists what each must hold."""
 
 from __future__ import annotations
 

@@ -1,5 +1,6 @@
 """The README's and the tutorial's commands run as they stand, and the manual's links lead somewhere."""
 
+import inspect
 import os
 import re
 import subprocess
@@ -11,7 +12,8 @@ import pytest
 
 from edgepc import CircuitClassifier
 from edgepc.training.settings import Settings
-from edgepc_device import Runtime
+from edgepc_device import Runtime, Stream
+from edgepc_device.stream import results
 from support import ROOT
 from support.sensors import sensor_table
 
@@ -25,6 +27,7 @@ PAGES = [
 def run_blocks(page, folder):
     """Runs each sh and python block in a process of its own, and returns all that they print."""
     environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), str(ROOT)]))
     output = ""
     for language, code in re.findall(
         r"^```(sh|python)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL
@@ -39,9 +42,8 @@ def run_blocks(page, folder):
 
 
 def test_the_readme(tmp_path):
-    for seed, name in enumerate(("train", "stream", "test")):
-        X, y = sensor_table(shift=3 * bool(seed), seed=seed)
-        X.assign(terrain=y).to_csv(tmp_path / f"{name}.csv", index=False)
+    X, y = sensor_table(seed=0)
+    X.assign(terrain=y).to_csv(tmp_path / "train.csv", index=False)
     output = run_blocks(ROOT / "README.md", tmp_path)
     assert '"proba"' in output and "['grass', 'gravel', 'paving', 'moss']" in output
     assert (tmp_path / "mower.html").exists()
@@ -49,6 +51,17 @@ def test_the_readme(tmp_path):
 
 def test_the_tutorial(tmp_path):
     output = run_blocks(ROOT / "docs/tutorial.md", tmp_path)
+    assert '"id": "w299.500"' in output and '{"learned": 11}' in output
+    assert output.count("was I on") == 10
+    frozen, adapted = re.findall(r"^accuracy +([\d.]+)% +([\d.]+)%", output, re.MULTILINE)[0]
+    assert float(frozen) < 95 < float(adapted)
+    assert Runtime.load(tmp_path / "bag-mower").classes == ["gravel", "lawn", "long_grass", "paving"]
+    for file in ("training.html", "garden.html", "model/edgepc_data.c", "small-model/edgepc_data.c"):
+        assert (tmp_path / file).exists()
+
+
+def test_the_tutorial_of_the_first_release(tmp_path):
+    output = run_blocks(Path(__file__).with_name("first_tutorial.md"), tmp_path)
     assert '"novel": true, "surprising": ["shaking"' in output
     assert Runtime.load(tmp_path / "mower", tmp_path / "state").status()["updates"] == 3
     assert Runtime.load(tmp_path / "raw-mower", tmp_path / "raw-state").status()["classes"]["moss"] == 5
@@ -68,6 +81,25 @@ def test_links_lead_to_files_and_headings(page):
 
 def test_the_python_reference_names_every_parameter_and_member():
     text = (ROOT / "docs/reference/python.md").read_text()
-    members = {*dir(Runtime), *vars(CircuitClassifier), *(field.name for field in fields(Settings))}
+    members = {*dir(Runtime), *dir(Stream), *vars(CircuitClassifier)}
+    members |= set(inspect.signature(Stream.load).parameters)
+    for record in (Settings, results.Prediction, results.Taught, results.Question, results.Undone):
+        members |= {field.name for field in fields(record)}
     members -= {name for name in members if name.startswith(("_", "set_"))}
     assert [name for name in sorted(members) if not re.search(rf"[`.]{name}\b", text)] == []
+
+
+def test_the_readme_leads_to_every_page():
+    linked = set(re.findall(r"\]\((docs/[^)#]*\.md)", (ROOT / "README.md").read_text()))
+    assert linked == {str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md")}
+
+
+def test_the_architecture_names_only_files_that_exist():
+    sources = [
+        path.as_posix() + "/" * path.is_dir()
+        for folder in ("edgepc", "export", "device", "tests", "examples")
+        for path in [ROOT / folder, *(ROOT / folder).rglob("*")]
+    ]
+    names = re.findall(r"`([a-z_/]+(?:/|\.py|\.c|\.h))`", (ROOT / "docs/architecture.md").read_text())
+    assert names
+    assert [name for name in names if not any(source.endswith(f"/{name}") for source in sources)] == []
