@@ -28,12 +28,7 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
-# docs/benchmarks.md says what the folder DATA must hold.
-DATA ?= data
+# It takes QUICK=1, ONLY="speed shift" and DATA=DIR, which docs/benchmarks.md explains.
 bench: install
 	$(INSTALL) '.[bench]'
-	$(BIN)/python -m examples.benchmarks.speed --data $(DATA)
-	$(BIN)/python -m examples.benchmarks.scaling
-	$(BIN)/python -m examples.benchmarks.footprint --data $(DATA)
-	$(BIN)/python -m examples.benchmarks.new_class --data $(DATA)
-	$(BIN)/python -m examples.benchmarks.shift --data $(DATA)
+	$(BIN)/python -m examples.benchmarks $(ONLY) $(if $(QUICK),--quick) $(if $(DATA),--data "$(DATA)")

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import argparse
 import copy
+import hashlib
 import json
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
+from importlib.metadata import version
 from itertools import product
 from pathlib import Path
 from typing import Any, Self
@@ -22,8 +24,11 @@ from edgepc.report import metrics
 from edgepc_device import Runtime
 from edgepc_device.model.circuit import Floats, Ints
 from examples.benchmarks import peers
-from examples.benchmarks.shift_report import CURVE, Results, report
+from examples.benchmarks.shift_report import CURVE, Results, draw, tables
 from examples.benchmarks.shift_sets import SETS, Episode, Table, read_episodes
+from examples.tables import markdown
+
+PEERS_CACHE = Path("out/benchmarks/peers")  # Delete it after a change to a peer or to the scoring.
 
 
 class Edgepc:
@@ -134,25 +139,46 @@ def run(method: str, episodes: list[Episode]) -> dict[str, float]:
     return {"labels": labels} | {name: float(np.mean(values)) for name, values in scores.items()}
 
 
+def fingerprint(episodes: list[Episode]) -> str:
+    """Changes with the rows, and with the libraries that the peers come from."""
+    digest = hashlib.sha256(f"{version('river')} {version('scikit-learn')}".encode())
+    for episode in episodes:
+        for X, y in (episode.train, episode.stream, episode.test, episode.home):
+            digest.update(X.tobytes())
+            digest.update(y.tobytes())
+    return digest.hexdigest()[:16]
+
+
+def run_peer_once(method: str, episodes: list[Episode], cache: Path) -> dict[str, float]:
+    """A peer's scores do not depend on edgepc, so they are kept for the next run."""
+    file = cache / f"{method} {fingerprint(episodes)}.json"
+    if not file.exists():
+        cache.mkdir(parents=True, exist_ok=True)
+        file.write_text(json.dumps(run(method, episodes), indent=1))
+    return json.loads(file.read_text())
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder that holds shift/")
-    parser.add_argument("--out", type=Path, default=Path("out/shift"), help="default: %(default)s")
-    parser.add_argument(
-        "--only", nargs="+", choices=METHODS, help="run these, and reuse the others' results in --out"
-    )
+    parser.add_argument("--quick", action="store_true", help="one episode of two sets, and no forests")
+    parser.add_argument("--figure", type=Path, help="where a full run draws accuracy against labels")
     arguments = parser.parse_args()
-    arguments.out.mkdir(parents=True, exist_ok=True)
     sets = {name: read_episodes(arguments.data, name) for name in SETS}
+    methods = list(METHODS)
+    if arguments.quick:
+        sets = {name: sets[name][:1] for name in SETS[:2]}
+        methods = [method for method in METHODS if method not in SLOW]
+    results: Results = {method: {} for method in methods}
     with threadpool_limits(1):
-        for method in arguments.only or METHODS:
-            scores = {name: run(method, sets[name]) for name in progress(SETS, method)}
-            (arguments.out / f"{method}.json").write_text(json.dumps(scores, indent=1))
-    files = {method: arguments.out / f"{method}.json" for method in METHODS}
-    results: Results = {
-        method: json.loads(file.read_text()) for method, file in files.items() if file.exists()
-    }
-    report(results, arguments.out / "shift.png")
+        for method, name in progress(list(product(methods, sets)), "methods and sets"):
+            if method == "edgepc":
+                results[method][name] = run(method, sets[name])
+            else:
+                results[method][name] = run_peer_once(method, sets[name], PEERS_CACHE)
+    print(*map(markdown, tables(results)), sep="\n")
+    if arguments.figure and not arguments.quick:
+        draw(results, arguments.figure)
 
 
 if __name__ == "__main__":
