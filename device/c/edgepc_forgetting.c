@@ -70,13 +70,13 @@ static void plan(edgepc_state *state, int learner, float given_kept, float learn
 }
 
 /* Makes a heavy class count so many rows. What it was given shrinks too, but no component may die out. */
-static int lighten_class(edgepc_state *state, int label, float extra_rows)
+static void lighten_class(edgepc_state *state, int label, float extra_rows)
 {
     const int learner = edgepc_learner_of(label);
     const edgepc_learner *const own = &state->saved.learners[learner];
     const float kept_rows = edgepc_classes[label].fresh_rows + extra_rows;
     if (!(own->rows > EDGEPC_HEAVY * kept_rows)) {
-        return 0;
+        return;
     }
     const float given = own->given_share * edgepc_shape_of(state, learner)->rows;
     const float least_given = EDGEPC_LEAST_GIVEN * edgepc_classes[label].fresh_rows;
@@ -86,7 +86,17 @@ static int lighten_class(edgepc_state *state, int label, float extra_rows)
         const float given_kept = least_given / edgepc_larger(given, least_given);
         plan(state, learner, given_kept, (kept_rows - given * given_kept) / (own->rows - given));
     }
-    return 1;
+}
+
+static float rows_of_all_classes(const edgepc_state *state)
+{
+    float rows = 0.0f;
+    for (int label = 0; label < EDGEPC_CLASSES; label++) {
+        if (edgepc_has_class(state, label)) {
+            rows += state->saved.learners[edgepc_learner_of(label)].rows;
+        }
+    }
+    return rows;
 }
 
 static void lighten(edgepc_state *state)
@@ -95,14 +105,17 @@ static void lighten(edgepc_state *state)
     /* A model that was still making mistakes was still learning, and needs its rows. */
     const float mistakes = saved->scored - saved->adapted_hits;
     const float extra_rows = EDGEPC_ROWS_PER_MISTAKE * mistakes / (float)edgepc_class_count(state);
+    const float rows_before = rows_of_all_classes(state);
     saved->record.surprise = 0.0f;
     for (int label = 0; label < EDGEPC_CLASSES; label++) {
         const int is_first_of_learner =
             label == 0 || edgepc_learner_of(label) != edgepc_learner_of(label - 1);
-        if (is_first_of_learner && edgepc_has_class(state, label) &&
-            lighten_class(state, label, extra_rows)) {
-            saved->record.learned = 0; /* Pool as often as a new chip does. */
+        if (is_first_of_learner && edgepc_has_class(state, label)) {
+            lighten_class(state, label, extra_rows);
         }
+    }
+    if (rows_before > EDGEPC_FRESH_START * rows_of_all_classes(state)) {
+        saved->record.learned = 0; /* Pool as often as a new chip does. */
     }
 }
 

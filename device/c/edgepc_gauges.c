@@ -47,6 +47,17 @@ static void settle(const edgepc_band *band, edgepc_feature_gauge *own, float val
     }
 }
 
+/* A wandering feature's baseline keeps close, so that a jump stands out. Others follow slow change. */
+static void follow(const edgepc_band *band, edgepc_feature_gauge *own, float step)
+{
+    const float change = step * band->tolerance / EDGEPC_MEMORY;
+    if (band->wanders) {
+        own->baseline += fabsf(step) <= EDGEPC_RAISED_ABOVE ? change / EDGEPC_FOLLOWING_WANDERER : 0.0f;
+    } else if (EDGEPC_LEARNS) {
+        set_baseline(own, own->baseline + change / EDGEPC_FOLLOWING);
+    }
+}
+
 static void watch_feature(edgepc_state *state, int index, float value)
 {
     const edgepc_band *const band = &edgepc_bands[index];
@@ -61,8 +72,8 @@ static void watch_feature(edgepc_state *state, int index, float value)
         within((value - own->baseline) / band->tolerance, -EDGEPC_LARGEST_STEP, EDGEPC_LARGEST_STEP);
     move(&own->gauge, step);
     note_recent(&state->watching.recent[index], value);
-    if (!is_settling && !own->gauge.raised && (EDGEPC_LEARNS || band->wanders)) {
-        set_baseline(own, own->baseline + step * band->tolerance / (EDGEPC_FOLLOWING * EDGEPC_MEMORY));
+    if (!is_settling && !own->gauge.raised) {
+        follow(band, own, step);
     }
 }
 

@@ -148,8 +148,9 @@ typedef struct {
 } edgepc_smoothing;
 
 typedef struct {
-    float level;  /* a signal's latest */
-    int32_t rows; /* for how many that has not changed */
+    float level;    /* a signal's latest */
+    int32_t rows;   /* for how many that has not changed */
+    int32_t is_odd; /* whether the other signals have contradicted it since */
 } edgepc_held;
 
 /* What the alarm knows of the recent rows. */

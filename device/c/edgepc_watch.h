@@ -26,6 +26,7 @@ typedef struct {
     float resolution;      /* levels this close are the same */
     int32_t doubted_after; /* Beyond this it is treated as missing, */
     int32_t stuck_after;   /* and beyond this it is also named. */
+    float odd_above;       /* It is also doubted once it adds more than this to -log p(x). May be infinite. */
 } edgepc_hold;
 
 extern const edgepc_band edgepc_bands[];

@@ -8,7 +8,7 @@ import numpy as np
 
 from edgepc_device.model.model import Model
 from edgepc_device.model.notes.novelty import MEDIAN, RATES, NoveltyCalibration
-from edgepc_device.model.notes.watch import WatchCalibration
+from edgepc_device.model.notes.watch import NEVER, WatchCalibration
 from edgepc_device.stream.alarm import class_keys, memory_for
 from edgepc_device.stream.kernels import watch as gauges
 from edgepc_device.stream.novelty import FOLLOW_STEP, Novelty
@@ -18,6 +18,7 @@ from edgepc_export.c.literals import braces, single
 from edgepc_export.c.source import NULL, Source
 
 _LONGEST_HOLD = 2**31 - 1  # rows
+_UNREACHABLE = 2.0  # as a confidence: rounding can take a probability just above 1
 
 
 class Alarm:
@@ -39,17 +40,19 @@ class Alarm:
     def constants(self) -> dict[str, float]:
         novel = self._novelty.exceeded_by(StreamSettings.false_alarms)
         median = self._novelty.exceeded_by(MEDIAN)
+        confidence = self._calibration.confidence(StreamSettings.sure_errors)
         return {
             "HAS_ALARM": self._model.notes.novelty is not None,
             "FALSE_ALARMS": StreamSettings.false_alarms,
             "ALLOWANCE_STEP": FOLLOW_STEP * max(float(novel[-1] - median[-1]), 1.0),
-            "CONFIDENCE": float(self._calibration.confidence(StreamSettings.sure_errors)),
+            "CONFIDENCE": _UNREACHABLE if confidence == NEVER else float(confidence),
             "TOLERANCE": float(self._calibration.tolerance),
             "MEMORY": float(memory_for(self._model.notes.windows)),
             "RAISED_ABOVE": gauges.RAISED_ABOVE,
             "CALM_BELOW": gauges.CALM_BELOW,
             "LARGEST_STEP": gauges.LARGEST_STEP,
             "FOLLOWING": gauges.FOLLOWING,
+            "FOLLOWING_WANDERER": gauges.FOLLOWING_WANDERER,
             "SETTLING": gauges.SETTLING,
         }
 
@@ -64,7 +67,7 @@ class Alarm:
         for name, values in tables.items():
             source.public("float", name, map(single, values))
         source.public("band", "bands", self._band_entries() or [braces(0, 0, 0, 0, 0)])
-        source.public("hold", "holds", self._hold_entries(source) or [braces(NULL, 0, 0, 0, 0, 0, 0)])
+        source.public("hold", "holds", self._hold_entries(source) or [braces(NULL, 0, 0, 0, 0, 0, 0, 0)])
 
     def _band_entries(self) -> list[str]:
         entries = []
@@ -88,6 +91,7 @@ class Alarm:
                     single(signal["resolution"]),
                     int(min(hold.doubted_after, _LONGEST_HOLD)),
                     int(min(hold.stuck_after, _LONGEST_HOLD)),
+                    "INFINITY" if hold.odd_above is None else single(hold.odd_above),
                 )
                 entries.append(entry)
         return entries

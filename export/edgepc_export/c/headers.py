@@ -16,7 +16,7 @@ from edgepc_export.c.signals import NO_SIGNALS
 from edgepc_export.c.source import NOTICE
 
 # With --steady, an update stops pooling and forgetting once it has spent so many instructions on factors.
-STEADY_WORK = 40_000
+STEADY_WORK = 30_000
 ANY_WORK = 2**32 - 1
 
 Macros = Mapping[str, float]
@@ -94,7 +94,7 @@ def _learning_constants() -> Macros:
     """Each has its reason beside it in the Python runtime."""
     names = {
         flow: "LEAST_FLOW",
-        rule: "NEW_CLASS_ROWS",
+        rule: "NEW_CLASS_ROWS FRESH_START",
         trust: "SCORE_WINDOW TRUST_STEP LOG_ODDS_LIMIT DECISIVE NEGLIGIBLE",
         verdicts: (
             "RUN_VERDICTS UNLIKELY BELIEVED_ROWS DOUBTED_ROWS INSISTED_ROWS DOUBTED_WORTH "

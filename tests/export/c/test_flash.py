@@ -223,4 +223,4 @@ def test_a_state_of_another_rule_becomes_part_of_the_model(tmp_path):
 
 
 def test_the_fingerprint_that_binds_dumps_to_a_bundle_never_changes():
-    assert fingerprint(read_bundle(ROOT / "tests/fixtures/format1/mixture").model) == 0xe00c137fcf2a5199
+    assert fingerprint(read_bundle(ROOT / "tests/fixtures/format1/mixture").model) == 0xE00C137FCF2A5199

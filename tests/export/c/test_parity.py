@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from edgepc import CircuitClassifier
+from edgepc.merge import merge
 from edgepc_device import Runtime
 from edgepc_device.inference.engine import Engine
 from edgepc_device.learning.learner import Learner
@@ -193,11 +194,26 @@ def test_a_wrong_press_a_change_of_ground_and_an_overruled_factory(bundle, chip,
 
     dumped = read_dump(chip.dump(tmp_path / "dump"), read_bundle(bundle))
     assert dumped.model.overruled == state.model.overruled
-    for name in ("given", "taught", "objections", "usual_fit"):
+    for name in ("given", "taught", "objections", "usual_fit", "learned", "surprise"):
         np.testing.assert_allclose(dumped.arrays[name], state.arrays[name], atol=0.01, rtol=1e-3)
     assert chip.code("reset_class", 1) == Code.OK
     runtime.reset(GROUNDS[1])
     compared()
+
+
+def test_a_merged_bundle_lightens_at_its_first_mistake(bundle, tmp_path):
+    taught = Runtime.load(bundle, tmp_path / "state")
+    taught.update(*sensor_table(900, shift=0.0, seed=3))
+    taught.save()
+    merged = merge(read_bundle(bundle), [tmp_path / "state"]).model
+    write_bundle(merged, tmp_path / "merged")
+    runtime = Runtime.load(tmp_path / "merged")
+    chip = Chip.of(merged, tmp_path / "c")
+    rows, labels = rows_and_labels(40, shift=2)
+    wrong = np.flatnonzero(runtime.predict_proba(rows).argmax(axis=1) != labels)
+    for part in (wrong[:1], slice(None)):
+        teach(chip, runtime, rows[part], labels[part])
+        assert_alike(chip, runtime, rows)
 
 
 def test_a_class_that_has_learned_a_billion_rows_still_moves(tmp_path):

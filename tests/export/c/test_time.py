@@ -12,8 +12,10 @@ from edgepc_device import Stream
 from edgepc_device.frontends.windows import WindowStream
 from edgepc_device.model.circuit import Family
 from edgepc_device.model.notes import Notes
+from edgepc_device.model.notes.watch import NEVER, SURE_ERRORS, Hold
 from edgepc_device.model.schema import Feature, Schema
 from edgepc_device.storage.bundle import read_bundle
+from edgepc_export import write_bundle
 from support import ROOT
 from support.chip import Chip, Code, needs
 from support.circuits import random_model
@@ -173,6 +175,20 @@ def test_a_stuck_feature_is_named_and_treated_as_missing(bundle, chip):
     assert chip.ask("watch", *rows[-1])[4:].tolist() == [0, 0, 1, 0, 0, 0]
 
 
+def test_a_hold_that_the_other_features_contradict_and_a_model_that_is_never_sure(bundle, tmp_path):
+    model = read_bundle(bundle).model
+    holds = {model.schema.features[2].name: Hold(doubted_after=50, stuck_after=50, odd_above=10.0)}
+    watch = replace(model.notes.watch, holds=holds, confidences=np.full(len(SURE_ERRORS), NEVER))
+    model = replace(model, notes=replace(model.notes, watch=watch))
+    write_bundle(model, tmp_path / "bundle")
+    rows = drive(90, seed=1)
+    rows[5:15, 2] = 25.0
+    rows[20:25, 2] = rows[20, 2]
+    with Stream.load(tmp_path / "bundle", watch=True) as stream:
+        _, novel, sure = verdicts(Chip.of(model, tmp_path / "c", frozen=True), stream, rows)
+    assert novel[5] and not novel[6:15].any() and not sure.any()
+
+
 def pump(rows, seed):
     """A simulated machine whose temperature wanders."""
     rng = np.random.default_rng(seed)
@@ -187,6 +203,14 @@ def test_a_density_learns_nothing_from_a_fault_until_it_is_accepted(tmp_path):
     model = read_bundle(tmp_path / "pump").model
     assert model.notes.watch.bands["heat"].wanders
     chip = Chip.of(model, tmp_path / "c")
+    heating = pump(150, 2).to_numpy(copy=True)
+    heating[100:, -1] += 3
+    with Stream.load(tmp_path / "pump", watch=True) as stream:
+        expected = [stream.row(row, t=step).alarm for step, row in enumerate(heating)]
+    assert chip.each("watch", heating)[:, 1].tolist() == expected
+    assert not any(expected[:100]) and expected[-1]
+
+    chip.new()
     rows = pump(200, 1).to_numpy(copy=True)
     rows[25:, 0] += 4
     with Stream.load(tmp_path / "pump", watch=True) as stream:
