@@ -6,36 +6,45 @@ python -m examples.benchmarks.microcontroller --data DIR
 from __future__ import annotations
 
 import argparse
+import shutil
 import tempfile
 from pathlib import Path
 
-from examples.benchmarks.microcontroller import host
+from examples.benchmarks.microcontroller import contest, host
+from examples.benchmarks.microcontroller.case import Case
 from examples.benchmarks.shift_sets import SETS, read_episodes
+from examples.tables import markdown
 
-PARTS = ("contest", *SETS, "fleet", "long")
+PROGRAMS = ("gcc", "arm-none-eabi-gcc", "qemu-system-arm")
+LONG_STREAM = 10_000_000  # updates
+QUICK_STREAM = 100_000
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", type=Path, required=True, metavar="DIR")
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
-    parser.add_argument("--episodes", type=int, help="use only the first ones of each set")
-    parser.add_argument("--updates", type=int, default=10_000_000, help="in the long stream")
+    parser.add_argument("--data", type=Path, required=True, help="the folder that holds shift/")
+    parser.add_argument("--quick", action="store_true", help="one terrain episode, and a shorter long stream")
     arguments = parser.parse_args()
-    for part in arguments.parts:
-        episodes = read_episodes(arguments.data, part if part in SETS else "terrain")[: arguments.episodes]
-        with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
-            if part == "contest":
-                from examples.benchmarks.microcontroller.contest import run_contest  # It needs emlearn.
+    if missing := [program for program in PROGRAMS if not shutil.which(program)]:
+        raise SystemExit(f"this benchmark needs {' and '.join(missing)}: see examples/firmware/Makefile")
+    with tempfile.TemporaryDirectory() as folder:
+        cases = {}
+        for name in ["terrain"] if arguments.quick else SETS:
+            episodes = read_episodes(arguments.data, name)[: 1 if arguments.quick else None]
+            cases[name] = [
+                Case(each, Path(folder, f"{name}{number}")) for number, each in enumerate(episodes)
+            ]
 
-                run_contest(episodes, folder)
-            elif part == "fleet":
-                host.compare_fleet(episodes, folder)
-            elif part == "long":
-                host.compare_long_stream(episodes[0], folder, arguments.updates)
-            else:
-                host.compare_on_set(part, episodes, folder)
+        results = [contest.compete(case) for case in cases["terrain"]]
+        print(markdown(contest.outcome_table(results)))
+        print(markdown(contest.cost_table(results)))
+        print(markdown(contest.first_episode_table(results[0])))
+
+        chips = {name: [host.HostChip(case) for case in own] for name, own in cases.items()}
+        print(markdown([host.compare_on_set(name, own) for name, own in chips.items()]))
+        print(markdown(host.compare_fleet(chips["terrain"])))
+        updates = QUICK_STREAM if arguments.quick else LONG_STREAM
+        print(markdown([host.compare_long_stream(chips["terrain"][0], updates)]))
 
 
 if __name__ == "__main__":

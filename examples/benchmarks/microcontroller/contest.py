@@ -2,79 +2,115 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
-from edgepc import CircuitClassifier
+from edgepc_device.model.circuit import Ints
 from edgepc_device.storage.bundle import read_bundle
 from edgepc_export.c import write_c
 from examples.benchmarks.microcontroller import rivals
 from examples.benchmarks.microcontroller.builds import Contestant, Part, Size
+from examples.benchmarks.microcontroller.case import Case
 from examples.benchmarks.shift_sets import Episode
 
-COLUMNS = ["before", "after", "RAM", "flash", "predict", "worst", "predict and learn", "worst"]
+SMALL_RAM = "16k"
+USUAL_PERCENTILE = 95
 
 
-def run_contest(episodes: Sequence[Episode], folder: Path) -> None:
-    empty = Contestant("nobody.c", folder).size()
-    results = defaultdict(list)
-    for number, episode in enumerate(episodes):
-        for name, figures in _episode(episode, folder / f"episode{number}", empty):
-            results[name].append(figures)
-    print("Accuracy in %, bytes and instructions. Sizes and `worst` are the highest of any episode.\n")
-    print("| |", " | ".join(COLUMNS), "|")
-    print("|---" * (1 + len(COLUMNS)) + "|")
-    for name, rows in results.items():
-        before, after, ram, flash, predict, worst_predict, learn, worst_learn = np.array(rows).T
-        counts = [
-            ram.max(),
-            flash.max(),
-            predict.mean(),
-            worst_predict.max(),
-            learn.mean(),
-            worst_learn.max(),
-        ]
-        cells = [f"{before.mean():.1f}", f"{after.mean():.1f}", *(f"{count:,.0f}" for count in counts)]
-        print(f"| {name} |", " | ".join(cells), "|")
+class Result(NamedTuple):
+    """Of one contestant in one episode."""
+
+    before: float  # accuracy, in %
+    after: float
+    size: Size  # Its RAM includes the stack.
+    to_predict: Ints  # instructions, for each row of the stream
+    to_learn_too: Ints
 
 
-def _episode(episode: Episode, folder: Path, empty: Size) -> Iterator[tuple[str, list[float]]]:
-    for ram in (None, "16k"):
-        home = folder / str(ram)
-        CircuitClassifier(random_state=0, ram=ram).fit(*episode.train).export(home / "bundle")
-        write_c(read_bundle(home / "bundle").model, home / "circuit")
-        figures = _measure(Contestant("circuit.c", home / "circuit"), episode, empty)
-        yield f"edgepc, --ram {ram}" if ram else "edgepc", figures
-        if not ram:
-            write_c(read_bundle(home / "bundle").model, home / "steady", steady=True)
-            yield "edgepc, --steady", _measure(Contestant("circuit.c", home / "steady"), episode, empty)
-        own_ram = int(figures[COLUMNS.index("RAM")])
-        own_flash = int(figures[COLUMNS.index("flash")])
-        note = ", in the smaller" if ram else ""
-        forest = rivals.forest(episode, home / "forest", own_flash, empty.flash)
-        yield f"emlearn's forest{note}", _measure(forest, episode, empty)
-        neighbours = rivals.neighbours(episode, home / "neighbours", own_ram)
-        yield f"emlearn's neighbours{note}", _measure(neighbours, episode, empty)
+Results = dict[str, Result]  # by contestant
+Row = dict[str, object]
 
 
-def _measure(contestant: Contestant, episode: Episode, empty: Size) -> list[float]:
-    """The figures of `COLUMNS`. RAM includes the stack."""
+def compete(case: Case) -> Results:
+    episode = case.episode
+    case.folder.mkdir(exist_ok=True)
+    empty = Contestant("nobody.c", case.folder).size()
+
+    def circuit(ram: str | None, steady: bool = False) -> Result:
+        folder = case.folder / f"circuit-{ram}-{steady}"
+        write_c(read_bundle(case.bundle(ram)).model, folder, steady=steady)
+        return _measure(Contestant("circuit.c", folder), episode, empty)
+
+    def rivals_within(size: Size, whose: str) -> Results:
+        forest = rivals.forest(episode, case.folder / f"forest{size.flash}", size.flash, empty.flash)
+        neighbours = rivals.neighbours(episode, case.folder / f"neighbours{size.ram}", size.ram)
+        return {
+            f"emlearn's forest, in the flash of {whose}": _measure(forest, episode, empty),
+            f"emlearn's neighbours, in the RAM of {whose}": _measure(neighbours, episode, empty),
+        }
+
+    default = circuit(None)
+    small = circuit(SMALL_RAM)
+    return {
+        "edgepc": default,
+        "edgepc, `--steady`": circuit(None, steady=True),
+        **rivals_within(default.size, "edgepc"),
+        f"edgepc, `--ram {SMALL_RAM}`": small,
+        **rivals_within(small.size, f"`--ram {SMALL_RAM}`"),
+    }
+
+
+def _measure(contestant: Contestant, episode: Episode, empty: Size) -> Result:
     test = Part(episode.test, is_learned=False)
     stream = Part(episode.stream, is_learned=True)
     _, truth = episode.test
     best = contestant.on_host(test, stream, test).best
     costs = contestant.on_chip(stream)
     size = contestant.size()
-    return [
-        100 * np.mean(best[: len(truth)] == truth),
-        100 * np.mean(best[-len(truth) :] == truth),
-        size.ram - empty.ram + costs.stack.max(),
-        size.flash - empty.flash,
-        costs.to_predict.mean(),
-        costs.to_predict.max(),
-        costs.to_learn_too.mean(),
-        costs.to_learn_too.max(),
-    ]
+    return Result(
+        before=100 * float(np.mean(best[: len(truth)] == truth)),
+        after=100 * float(np.mean(best[-len(truth) :] == truth)),
+        size=Size(flash=size.flash - empty.flash, ram=size.ram - empty.ram + int(costs.stack.max())),
+        to_predict=costs.to_predict,
+        to_learn_too=costs.to_learn_too,
+    )
+
+
+def outcome_table(episodes: Sequence[Results]) -> list[Row]:
+    """Mean accuracies, and the largest sizes."""
+    return [_outcome(name, [results[name] for results in episodes]) for name in episodes[0]]
+
+
+def cost_table(episodes: Sequence[Results]) -> list[Row]:
+    """Instructions, over the rows of all episodes."""
+    return [_costs(name, [results[name] for results in episodes]) for name in episodes[0]]
+
+
+def first_episode_table(results: Results) -> list[Row]:
+    own = {name: [result] for name, result in results.items() if name.startswith("edgepc")}
+    return [_outcome(name, alone) | _costs(name, alone) for name, alone in own.items()]
+
+
+def _outcome(name: str, results: Sequence[Result]) -> Row:
+    return {
+        "model": name,
+        "before, %": f"{np.mean([result.before for result in results]):.1f}",
+        "after, %": f"{np.mean([result.after for result in results]):.1f}",
+        "RAM, bytes": f"{max(result.size.ram for result in results):,}",
+        "flash, bytes": f"{max(result.size.flash for result in results):,}",
+    }
+
+
+def _costs(name: str, results: Sequence[Result]) -> Row:
+    to_predict = np.concatenate([result.to_predict for result in results])
+    to_learn_too = np.concatenate([result.to_learn_too for result in results])
+    counts = {
+        "predict: mean": to_predict.mean(),
+        "predict: worst": to_predict.max(),
+        "and learn: mean": to_learn_too.mean(),
+        f"and learn: {USUAL_PERCENTILE}% of rows": np.percentile(to_learn_too, USUAL_PERCENTILE),
+        "and learn: worst": to_learn_too.max(),
+    }
+    return {"model": name} | {column: f"{round(count, -2):,.0f}" for column, count in counts.items()}

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 
-from edgepc import CircuitClassifier
 from edgepc.merge import merge
 from edgepc_device import Runtime
 from edgepc_device.model.circuit import Floats, Ints
@@ -16,7 +15,8 @@ from edgepc_device.storage.bundle import read_bundle
 from edgepc_export import write_bundle
 from edgepc_export.c import write_c
 from examples.benchmarks.microcontroller.builds import HERE, run
-from examples.benchmarks.shift_sets import Episode, Table
+from examples.benchmarks.microcontroller.case import Case
+from examples.benchmarks.shift_sets import Table
 
 CHIPS = 3
 NOISE = 0.05  # standard deviations, added to each pass over a stream so that no row repeats
@@ -25,27 +25,18 @@ NOISE = 0.05  # standard deviations, added to each pass over a stream so that no
 class HostChip:
     """A model that was trained on an episode, with the two methods of `Runtime` that are used here."""
 
-    def __init__(self, episode: Episode, folder: Path) -> None:
-        self.bundle = folder / "bundle"
-        CircuitClassifier(random_state=0).fit(*episode.train).export(self.bundle)
+    def __init__(self, case: Case) -> None:
+        self.episode = case.episode
+        self.folder = case.folder
+        self.bundle = case.bundle()
         model = read_bundle(self.bundle).model
         self._classes = np.array(model.classes.words)
-        write_c(model, folder / "c", new_classes=0)
-        sources = [HERE / "host.c", *sorted((folder / "c").glob("*.c"))]
-        run(
-            "gcc",
-            "-std=c99",
-            "-O2",
-            "-shared",
-            "-fPIC",
-            f"-I{folder}/c",
-            *sources,
-            "-lm",
-            "-o",
-            folder / "c.so",
-        )
-        self._library = ctypes.CDLL(str(folder / "c.so"))
-        self.restart()
+        source = case.folder / "host"
+        write_c(model, source, new_classes=0)
+        library = source / "model.so"
+        options = ["-std=c99", "-O2", "-shared", "-fPIC", f"-I{source}"]
+        run("gcc", *options, HERE / "host.c", *sorted(source.glob("*.c")), "-lm", "-o", library)
+        self._library = ctypes.CDLL(str(library))
 
     def restart(self) -> None:
         self._library.host_init()
@@ -62,9 +53,9 @@ class HostChip:
         ):
             raise SystemExit(f"edgepc_update returned {error}")
 
-    def accuracy(self, model: HostChip | Runtime, test: Table) -> float:
-        """Of this chip, or of a runtime with the same classes. In %."""
-        x, y = test
+    def accuracy(self, model: HostChip | Runtime) -> float:
+        """On the test rows, in %: of this chip, or of a runtime with the same classes."""
+        x, y = self.episode.test
         return 100 * float(np.mean(self._classes[model.predict_proba(x).argmax(axis=1)] == y))
 
     def dump(self, path: Path) -> Path:
@@ -75,56 +66,87 @@ class HostChip:
         return path
 
 
-def compare_on_set(name: str, episodes: Sequence[Episode], folder: Path) -> None:
+def compare_on_set(name: str, chips: Sequence[HostChip]) -> dict[str, object]:
     differences = []
     accuracies = []
-    for number, episode in enumerate(episodes):
-        chip = HostChip(episode, folder / f"{name}{number}")
+    for chip in chips:
+        chip.restart()
         runtime = Runtime.load(chip.bundle)
-        x, _ = episode.test
+        x, _ = chip.episode.test
         differences.append(np.abs(chip.predict_proba(x) - runtime.predict_proba(x)).max())
-        chip.update(*episode.stream)
-        runtime.update(*episode.stream)
-        accuracies.append([chip.accuracy(model, episode.test) for model in (chip, runtime)])
+        chip.update(*chip.episode.stream)
+        runtime.update(*chip.episode.stream)
+        accuracies.append([chip.accuracy(chip), chip.accuracy(runtime)])
     in_c, in_python = np.array(accuracies).T
-    print(
-        f"{name}: probabilities within {max(differences):.0e} before learning. After the stream, C has "
-        f"{in_c.mean():.1f}% and Runtime {in_python.mean():.1f}%; "
-        f"no episode differs by more than {np.abs(in_c - in_python).max():.1f} points"
-    )
+    return {
+        "set": name,
+        "largest difference of a probability, before learning": f"{max(differences):.0e}",
+        "after the stream: C, %": f"{in_c.mean():.1f}",
+        "`Runtime`, %": f"{in_python.mean():.1f}",
+        "largest gap in an episode, points": f"{np.abs(in_c - in_python).max():.1f}",
+    }
 
 
-def compare_fleet(episodes: Sequence[Episode], folder: Path) -> None:
-    """Each chip learns a third of the stream, one part after the other."""
-    accuracies = []
-    for number, episode in enumerate(episodes):
-        home = folder / f"fleet{number}"
-        chip = HostChip(episode, home)
-        x, y = episode.stream
-        chip.update(x, y)
-        alone = chip.accuracy(chip, episode.test)
-        dumps = []
-        for part, rows in enumerate(np.array_split(np.arange(len(y)), CHIPS)):
-            chip.restart()
-            chip.update(x[rows], y[rows])
-            dumps.append(chip.dump(home / f"chip{part}.bin"))
-        write_bundle(merge(read_bundle(chip.bundle), dumps).model, home / "merged")
-        accuracies.append([chip.accuracy(Runtime.load(home / "merged"), episode.test), alone])
-    merged, single = np.array(accuracies).T
-    print(
-        f"fleet: {CHIPS} chips' dumps merge to {merged.mean():.1f}%, and one chip that saw all has "
-        f"{single.mean():.1f}%. By episode, the merge leads by {np.round(merged - single, 1).tolist()}"
-    )
+def compare_fleet(chips: Sequence[HostChip]) -> list[dict[str, object]]:
+    accuracies = {
+        f"the merged dumps of {CHIPS} chips": [_merged_chips(chip) for chip in chips],
+        f"the merged states of {CHIPS} Linux devices": [_merged_devices(chip) for chip in chips],
+        "one chip that saw everything": [_one_chip(chip) for chip in chips],
+    }
+    return [
+        {"accuracy, %": name, "mean": f"{np.mean(own):.1f}"}
+        | {f"episode {number}": f"{accuracy:.1f}" for number, accuracy in enumerate(own, 1)}
+        for name, own in accuracies.items()
+    ]
 
 
-def compare_long_stream(episode: Episode, folder: Path, updates: int) -> None:
-    chip = HostChip(episode, folder / "long")
+def _shares(stream: Table) -> list[Table]:
+    """What each member of the fleet learns: one part of the stream after the other."""
+    x, y = stream
+    return list(zip(np.array_split(x, CHIPS), np.array_split(y, CHIPS), strict=True))
+
+
+def _one_chip(chip: HostChip) -> float:
+    chip.restart()
+    chip.update(*chip.episode.stream)
+    return chip.accuracy(chip)
+
+
+def _merged_chips(chip: HostChip) -> float:
+    dumps = []
+    for number, share in enumerate(_shares(chip.episode.stream)):
+        chip.restart()
+        chip.update(*share)
+        dumps.append(chip.dump(chip.folder / f"chip{number}.bin"))
+    return _merged_accuracy(chip, dumps)
+
+
+def _merged_devices(chip: HostChip) -> float:
+    states = [chip.folder / f"state{number}" for number in range(CHIPS)]
+    for state, share in zip(states, _shares(chip.episode.stream), strict=True):
+        runtime = Runtime.load(chip.bundle, state)
+        runtime.update(*share)
+        runtime.save()
+    return _merged_accuracy(chip, states)
+
+
+def _merged_accuracy(chip: HostChip, states: Sequence[Path]) -> float:
+    write_bundle(merge(read_bundle(chip.bundle), states).model, chip.folder / "merged")
+    return chip.accuracy(Runtime.load(chip.folder / "merged"))
+
+
+def compare_long_stream(chip: HostChip, updates: int) -> dict[str, object]:
+    chip.restart()
     runtime = Runtime.load(chip.bundle)
     rng = np.random.default_rng(0)
-    x, y = episode.stream
+    x, y = chip.episode.stream
+    noise = NOISE * x.std(axis=0)
     for done in range(0, updates, len(y)):
-        rows = (x + NOISE * x.std(axis=0) * rng.standard_normal(x.shape)).astype(np.float32)[: updates - done]
+        rows = (x + noise * rng.standard_normal(x.shape)).astype(np.float32)[: updates - done]
         for model in (chip, runtime):
             model.update(rows, y[: len(rows)])
-    in_c, in_python = (chip.accuracy(model, episode.test) for model in (chip, runtime))
-    print(f"long stream: after {updates:,} updates, C has {in_c:.1f}% and Runtime {in_python:.1f}%")
+    return {
+        "updates": f"{updates:,}",
+        "C, %": f"{chip.accuracy(chip):.1f}",
+        "`Runtime`, %": f"{chip.accuracy(runtime):.1f}",
+    }
