@@ -16,7 +16,7 @@ ROUND_SECONDS = 0.03
 
 
 def race(*contenders: Callable[[], object]) -> list[float]:
-    """The median seconds of one call of each. They take turns, so that all meet the same disturbances."""
+    """The median processor seconds of one call of each. They take turns, so all meet the same disturbances."""
     calls = []
     for contender in contenders:
         contender()  # compiles, and warms the caches
@@ -26,10 +26,10 @@ def race(*contenders: Callable[[], object]) -> list[float]:
 
 
 def _mean_seconds(contender: Callable[[], object], calls: int) -> float:
-    begun = time.perf_counter()
+    begun = time.process_time()
     for _ in range(calls):
         contender()
-    return (time.perf_counter() - begun) / calls
+    return (time.process_time() - begun) / calls
 
 
 def one_by_one(rows: Any) -> Iterator[Any]:
