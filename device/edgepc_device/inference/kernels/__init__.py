@@ -3,8 +3,9 @@
 What a row meets, in order:
 
 read.py          a row becomes the values that leaves see
-evaluate.py      the upward pass; multivariate.py has the largest leaf, and tiles.py does many rows at once
+evaluate.py      the upward pass; multivariate.py has the largest leaf, which banks.py speeds up
 predict.py       from the roots to the answers, with posterior.py and trust.py
+tiles.py         the same for many rows at once, with tile_answers.py
 descent.py       the downward pass, which flow.py uses to learn and fill.py to complete a row
 moments.py       adding a row to a leaf's statistics, with conditioning.py for what it lacks
 derive.py        from statistics to parameters

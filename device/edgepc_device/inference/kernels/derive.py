@@ -13,6 +13,7 @@ from typing import Any
 
 from numba import types
 
+from edgepc_device.inference.kernels.banks import copy_to_bank
 from edgepc_device.inference.kernels.jit import inline, inline_for, inner, kernel
 from edgepc_device.inference.kernels.layout import (
     BINOMIAL,
@@ -188,6 +189,8 @@ def publish(memory: Memory, block: Block, unit: int) -> None:
                 right = _up_to_diagonal(right, row - HALF)
             store(panel, row * LANES, rounded(left))
             store(panel, row * LANES + HALF, rounded(right))
+    if block.is_banked:
+        copy_to_bank(block, unit)
 
 
 @inner

@@ -6,6 +6,7 @@ harmless because those are computed later.
 
 import numpy as np
 
+from edgepc_device.inference.kernels.banks import evaluate_banks
 from edgepc_device.inference.kernels.derive import (
     BINOMIAL_TOTAL,
     CURVATURE,
@@ -25,20 +26,23 @@ from edgepc_device.inference.kernels.layout import (
     Branch,
     Memory,
 )
-from edgepc_device.inference.kernels.multivariate import evaluate_multivariate
+from edgepc_device.inference.kernels.multivariate import measure_distances, take_penalties
 from edgepc_device.inference.kernels.simd import (
     LANES,
     Pointer,
     at,
     exp,
+    first_lane,
     head,
     largest,
     load,
     log,
     maximum,
+    pick,
     prefetch,
     splat,
     store,
+    total,
 )
 
 
@@ -141,6 +145,15 @@ def _sum(memory: Memory, block: Block) -> None:
 
 
 @inline
+def _single_sum(memory: Memory, block: Block) -> None:
+    """A sum of one unit, such as a mixture's root. Here the lanes are its children, at most LANES."""
+    terms = head(pick(memory.values, block.links) + load(block.parameters, 0), block.fan, -np.inf)
+    peak = largest(terms)
+    mass = total(exp(terms - splat(peak)))
+    memory.values[block.units] = peak + first_lane(log(splat(mass)))
+
+
+@inline
 def exponentiate(values: Pointer, count: int, out: Pointer) -> float:
     """Write exp(values - their maximum), and return that maximum."""
     peaks = splat(-np.inf)
@@ -186,7 +199,10 @@ def _einsum(memory: Memory, block: Block) -> None:
 def evaluate_branch(memory: Memory, branch: Branch) -> None:
     """Compute every unit of a branch for the current row, without the row's Jacobian."""
     complete = branch.transform.missing == 0
-    evaluate_multivariate(memory, branch)
+    if complete:
+        evaluate_banks(memory, branch)
+    measure_distances(memory, branch, branch.banked_leaves if complete else 0)
+    take_penalties(memory, branch)
     for index in range(branch.block_count):
         block = branch.blocks[index]
         if block.kind == MULTIVARIATE:
@@ -202,5 +218,7 @@ def evaluate_branch(memory: Memory, branch: Branch) -> None:
             _product(memory, block)
         elif block.kind == EINSUM:
             _einsum(memory, block)
+        elif block.width == 1 and 1 < block.fan <= LANES:
+            _single_sum(memory, block)
         else:
             _sum(memory, block)

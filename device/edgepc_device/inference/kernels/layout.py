@@ -64,6 +64,18 @@ class Block(Record):
     unit_parameters: int
     unit_inverse: int  # 0 in a frozen branch, whose units take turns in scratch space
     inverses: Doubles
+    is_banked: bool
+    banks: Singles  # the parameters of its scope's first bank, which the others follow
+    first_lane: int  # of its first unit, counted through those banks
+
+
+class Bank(Record):
+    """See banks.py."""
+
+    size: int  # its features
+    links: Indices
+    first_slot: int
+    parameters: Singles
 
 
 class Branch(Record):
@@ -74,8 +86,11 @@ class Branch(Record):
     roots: Indices  # per class: a place, or NO_ROOT
     log_weights: Doubles  # per class
     likelihoods: Doubles  # per class: the logarithm, for the current row
-    multivariate: Indices  # those blocks, scope by scope
+    multivariate: Indices  # those blocks, scope by scope, and the banked ones first
     multivariate_count: int
+    banked_leaves: int
+    banks: Bank
+    bank_count: int
     slot_count: int
     dofs: Singles  # by slot
 
@@ -108,15 +123,17 @@ class Memory(Record):
     place_count: int
     is_evaluated: Variable[bool]  # whether the active branches and `joint` still hold their values for `row`
     is_factory_evaluated: Variable[bool]
-    joint: Doubles  # per class: the log-likelihood under all branches
-    proba: Doubles  # per class
-    factory_proba: Doubles  # per class
+    # These three have a number for each class or, during a batch, a vector.
+    joint: Doubles  # the log-likelihood under all branches
+    proba: Doubles
+    factory_proba: Doubles
 
     # Scratch space for a multivariate leaf, by its features.
     gathered: Singles
     mask: Singles
     offset: Singles
     column_products: Singles
+    bank_offsets: Singles  # a vector for each
     absent: Indices
     point: Doubles
     deviation: Doubles

@@ -179,15 +179,12 @@ def penalty(distance: Vector, dof: Vector, observed: Vector) -> Vector:
 
 
 @inline
-def evaluate_multivariate(memory: Memory, branch: Branch) -> None:
-    """Write the values of all of a branch's multivariate units to `memory.densities`, by their slots.
-
-    Their logarithms are taken together, afterwards. One by one, those were a quarter of the work.
-    """
+def measure_distances(memory: Memory, branch: Branch, first_leaf: int) -> None:
+    """For the units of `branch.multivariate` from `first_leaf` on: the distance and the peak, by slot."""
     complete = branch.transform.missing == 0
     gathered_scope = -1
     missing = 0
-    for index in range(branch.multivariate_count):
+    for index in range(first_leaf, branch.multivariate_count):
         block = branch.blocks[branch.multivariate[index]]
         if block.scope != gathered_scope:
             gathered_scope = block.scope
@@ -202,6 +199,14 @@ def evaluate_multivariate(memory: Memory, branch: Branch) -> None:
             memory.distances[slot] = distance
             memory.observed[slot] = observed
             memory.densities[slot] = peak
+
+
+@inline
+def take_penalties(memory: Memory, branch: Branch) -> None:
+    """Turn the peaks in `memory.densities` into the units' values.
+
+    The logarithms are taken together, since one by one they would be a quarter of the work.
+    """
     for slot in range(0, branch.slot_count, LANES):
         drop = penalty(load(memory.distances, slot), load(branch.dofs, slot), load(memory.observed, slot))
         store(memory.densities, slot, load(memory.densities, slot) - drop)

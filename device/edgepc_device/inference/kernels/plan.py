@@ -8,13 +8,13 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from edgepc_device.inference.kernels import layout
+from edgepc_device.inference.kernels import banks, layout
 from edgepc_device.inference.kernels.arena import Arena, Fields, addresses
 from edgepc_device.inference.kernels.conditioning import system_size
 from edgepc_device.inference.kernels.moments import inverse_size
 from edgepc_device.inference.kernels.multivariate import unit_size
 from edgepc_device.inference.kernels.records import Address
-from edgepc_device.inference.kernels.simd import LANES, TILE, padded
+from edgepc_device.inference.kernels.simd import HALF, LANES, TILE, padded
 from edgepc_device.model.circuit import DOF, Circuit, Family, Floats, Inputs, starts
 from edgepc_device.model.model import Branch, Model, Role
 
@@ -80,7 +80,7 @@ def _describe_classes(arena: Arena, memory: Fields, model: Model) -> None:
     memory["temperature"] = model.temperature
     memory["trust"] = model.trust
     for name in ("joint", "proba", "factory_proba"):
-        memory[name] = arena.reserve(classes, np.float64)
+        memory[name] = arena.reserve(classes * LANES, np.float64)
 
 
 def _describe_features(arena: Arena, memory: Fields, inputs: Inputs) -> None:
@@ -105,6 +105,7 @@ def _reserve_scratch(arena: Arena, memory: Fields, circuits: list[Circuit]) -> N
     memory["widest"] = padded(max(joint, width))
     for names, count, dtype in [
         (["gathered", "mask", "offset", "column_products"], joint, np.float32),
+        (["bank_offsets"], (joint + HALF) * LANES, np.float32),
         (["absent"], joint, np.int32),
         (["point", "deviation", "image"], joint, np.float64),
         (["system"], system_size(joint), np.float64),
@@ -207,21 +208,49 @@ def _describe_multivariate(
     blocks["scope"][chosen] = [
         scopes.setdefault(circuit.links_of(block).tobytes(), block) for block in chosen.tolist()
     ]
-    by_scope = chosen[np.argsort(blocks["scope"][chosen], kind="stable")]
-    record["multivariate"] = arena.put(by_scope, np.int32)
+    scope = blocks["scope"][chosen]
+    scope_units = np.bincount(scope, circuit.width[chosen])[scope]
+    is_banked = (scope_units >= banks.FEWEST_UNITS) & (size <= banks.MOST_FEATURES)
+    in_order = chosen[np.lexsort((scope, ~is_banked))]
+    record["multivariate"] = arena.put(in_order, np.int32)
     record["multivariate_count"] = len(chosen)
 
-    slots = starts(circuit.width[chosen])
-    dofs = circuit.priors[circuit.prior_start[chosen] + DOF]
-    blocks["first_slot"][chosen] = slots[:-1]
+    slots = starts(circuit.width[in_order])
+    dofs = circuit.priors[circuit.prior_start[in_order] + DOF]
+    blocks["first_slot"][in_order] = slots[:-1]
     record["slot_count"] = slots[-1]
-    record["dofs"] = arena.put(np.repeat(dofs, circuit.width[chosen]), np.float32)
+    record["dofs"] = arena.put(np.repeat(dofs, circuit.width[in_order]), np.float32)
+    if is_banked.any():
+        _describe_banks(arena, record, blocks, in_order[: is_banked.sum()])
 
     blocks["inverses"] = memory["matrix"]
     if branch.role == Role.LOCAL:
         first = starts(inverse_size(size) * circuit.width[chosen])
         blocks["unit_inverse"][chosen] = inverse_size(size)
         blocks["inverses"][chosen] = addresses(arena.reserve(first[-1], np.float64), first[:-1], np.float64)
+
+
+def _describe_banks(arena: Arena, record: Fields, blocks: Fields, leaves: NDArray[np.intp]) -> None:
+    """For leaves that come scope by scope. A scope is numbered after its first leaf."""
+    scope = blocks["scope"][leaves]
+    first_lane = blocks["first_slot"][leaves] - blocks["first_slot"][scope]
+    blocks["is_banked"][leaves] = True
+    blocks["first_lane"][leaves] = first_lane
+
+    scope_units = np.bincount(scope, blocks["width"][leaves]).astype(np.int64)
+    bank_counts = padded(scope_units) // LANES  # by block, and 0 unless it is a scope's first leaf
+    first_bank = starts(bank_counts)
+    owner = np.repeat(np.arange(len(bank_counts)), bank_counts)
+    parameters = starts(banks.bank_size(blocks["fan"][owner]))
+    records = arena.records(layout.Bank, len(owner))
+    records["size"] = blocks["fan"][owner]
+    records["links"] = blocks["links"][owner]
+    records["first_slot"] = blocks["first_slot"][owner] + (np.arange(len(owner)) - first_bank[owner]) * LANES
+    records["parameters"] = addresses(arena.reserve(parameters[-1], np.float32), parameters[:-1], np.float32)
+    blocks["banks"][leaves] = records["parameters"][first_bank[scope]]
+    record["banked_leaves"] = len(leaves)
+    record["banks"] = records.ctypes.data
+    record["bank_count"] = len(records)
 
 
 def _parameter_counts(circuit: Circuit) -> NDArray[np.int64]:

@@ -23,14 +23,15 @@ from edgepc_device.inference.kernels.read import is_current_row, read_row
 from edgepc_device.inference.kernels.simd import (
     HALF,
     Pointer,
+    Vector,
     at,
     exp,
-    gather_doubles,
     largest,
     load_doubles,
     log,
     maximum,
     minimum,
+    pick_half,
     rounded,
     row_of,
     splat_double,
@@ -49,17 +50,16 @@ FACTORY_GIVEN = 16  # On entry, the output holds the factory branch's log-likeli
 
 
 @inline
-def read_roots(memory: Memory, branch: Branch, values: Pointer, stride: int, jacobian: float) -> None:
-    """Set a branch's likelihoods. The unit at some place has the value `values[place * stride]`."""
-    for first in range(0, memory.classes, HALF):
-        roots = gather_doubles(values, at(branch.roots, first), stride)
-        store(branch.likelihoods, first, roots + splat_double(jacobian))
+def log_of_sum(left: Vector, right: Vector, one: Vector) -> Vector:
+    """log(exp(left) + exp(right)). `one` is 1 in every lane."""
+    high = maximum(left, right)
+    gap = rounded(minimum(left, right) - high)  # In float32, as the values were. NaN, from -inf, adds 0.
+    return high + widened(log(rounded(one) + exp(gap)))
 
 
 @inline
-def mix_branches(memory: Memory) -> None:
+def _mix_branches(memory: Memory) -> None:
     """Set `joint` from the likelihoods of the active branches."""
-    one = rounded(splat_double(1))
     for first in range(0, memory.classes, HALF):
         joint = splat_double(0)
         is_first = True
@@ -68,13 +68,7 @@ def mix_branches(memory: Memory) -> None:
             if not branch.is_active:
                 continue
             term = load_doubles(branch.likelihoods, first) + load_doubles(branch.log_weights, first)
-            if is_first:
-                joint = term
-            else:
-                # In float32, as the values were. A gap of NaN, from -inf, adds 0.
-                high = maximum(joint, term)
-                gap = rounded(minimum(joint, term) - high)
-                joint = high + widened(log(one + exp(gap)))
+            joint = term if is_first else log_of_sum(joint, term, splat_double(1))
             is_first = False
         store(memory.joint, first, joint)
 
@@ -87,7 +81,9 @@ def is_wanted(memory: Memory, index: int, factory_wanted: bool) -> bool:
 @inner
 def _evaluate(memory: Memory, branch: Branch) -> None:
     evaluate_branch(memory, branch)
-    read_roots(memory, branch, memory.values, 1, branch.transform.jacobian)
+    for first in range(0, memory.classes, HALF):
+        roots = widened(pick_half(memory.values, at(branch.roots, first)))
+        store(branch.likelihoods, first, roots + splat_double(branch.transform.jacobian))
 
 
 @inner
@@ -98,7 +94,7 @@ def evaluate_row(memory: Memory, row: Pointer, factory_wanted: bool, first_branc
     for index in range(first_branch, memory.branch_count):
         if is_wanted(memory, index, factory_wanted):
             _evaluate(memory, memory.branches[index])
-    mix_branches(memory)
+    _mix_branches(memory)
     memory.is_evaluated = first_branch == 0
     memory.is_factory_evaluated = is_wanted(memory, 0, factory_wanted)
     return True
@@ -146,7 +142,7 @@ def _log_prob(memory: Memory) -> float:
 
 
 @inline
-def answer(memory: Memory, wanted: int, out: Pointer) -> None:
+def _answer(memory: Memory, wanted: int, out: Pointer) -> None:
     """Write the answers for the branches' likelihoods, once they are mixed."""
     if wanted & PROBA:
         posterior(memory, memory.joint, memory.proba)
@@ -191,7 +187,7 @@ def predict(memory: Memory, rows: Any, out: Any, wanted: int) -> bool:
         if wanted & UNITS:
             _copy_units(memory, result)
         else:
-            answer(memory, wanted, result)
+            _answer(memory, wanted, result)
     return True
 
 

@@ -26,9 +26,8 @@ LANES = 8  # of float32
 # Of float64. Eight would become AVX-512, and a burst that short slows the whole call down on Intel's servers.
 HALF = LANES // 2
 TILE = 64  # the lanes of the wide vectors that hold one value for each row of a batch
-STRIP = (
-    TILE if "+avx512f" in processor_features() else 16
-)  # the part of a tile of which five fit in registers
+# The part of a tile of which five fit in registers.
+STRIP = TILE if "+avx512f" in processor_features() else 16
 
 
 class _Vector(types.Type):
@@ -150,6 +149,8 @@ load_tile = _loader(_Vector(TILE, types.float32))
 splat_tile = _splatter(_Vector(TILE, types.float32))
 load_strip = _loader(_Vector(STRIP, types.float32))
 splat_strip = _splatter(_Vector(STRIP, types.float32))
+load_wide = _loader(_Vector(LANES, types.float64))
+splat_wide = _splatter(_Vector(LANES, types.float64))
 
 
 @_operation(lambda pointer, offset, vector: types.void(types.CPointer(vector.element), types.intp, vector))
@@ -157,25 +158,40 @@ def store(builder: Any, pointer: Any, offset: Any, vector: Any) -> None:
     builder.store(vector, _address(builder, pointer, offset, vector.type), align=4)
 
 
-@_operation(lambda values, indices, stride: _DOUBLES(types.CPointer(types.float32), indices, types.intp))
-def gather_doubles(builder: Any, values: Any, indices: Any, stride: Any) -> Any:
-    """`values[index * stride]` for the next HALF indices."""
-    vector = ir.Constant(_in_llvm(_ROUNDED), None)
-    for lane in map(ir.IntType(32), range(HALF)):
-        index = builder.sext(builder.load(builder.gep(indices, [lane])), stride.type)
-        value = builder.load(builder.gep(values, [builder.mul(index, stride)]))
-        vector = builder.insert_element(vector, value, lane)
-    return builder.fpext(vector, _in_llvm(_DOUBLES))
+@_operation(lambda pointer, stride, vector: types.void(types.CPointer(vector.element), types.intp, vector))
+def scatter(builder: Any, pointer: Any, stride: Any, vector: Any) -> None:
+    """Store the lanes `stride` elements apart."""
+    for lane in range(vector.type.count):
+        address = builder.gep(pointer, [builder.mul(stride, stride.type(lane))])
+        builder.store(builder.extract_element(vector, ir.IntType(32)(lane)), address)
 
 
-@_operation(lambda vector: _ROUNDED(_DOUBLES))
+def _picker(kind: _Vector) -> Any:
+    """The function that reads `values[index]` for each of the next indices: `pick(values, indices)`."""
+
+    @_operation(lambda values, indices: kind(types.CPointer(kind.element), indices))
+    def pick(builder: Any, values: Any, indices: Any) -> Any:
+        vector = ir.Constant(_in_llvm(kind), None)
+        for lane in map(ir.IntType(32), range(kind.lanes)):
+            index = builder.load(builder.gep(indices, [lane]))
+            vector = builder.insert_element(vector, builder.load(builder.gep(values, [index])), lane)
+        return vector
+
+    return pick
+
+
+pick = _picker(_SINGLES)
+pick_half = _picker(_ROUNDED)
+
+
+@_operation(lambda vector: _Vector(vector.lanes, types.float32)(vector))
 def rounded(builder: Any, vector: Any) -> Any:
-    return builder.fptrunc(vector, _in_llvm(_ROUNDED))
+    return builder.fptrunc(vector, ir.VectorType(ir.FloatType(), vector.type.count))
 
 
-@_operation(lambda vector: _DOUBLES(_ROUNDED))
+@_operation(lambda vector: _Vector(vector.lanes, types.float64)(vector))
 def widened(builder: Any, vector: Any) -> Any:
-    return builder.fpext(vector, _in_llvm(_DOUBLES))
+    return builder.fpext(vector, ir.VectorType(ir.DoubleType(), vector.type.count))
 
 
 @_operation(lambda vector, count, fill: vector(vector, types.int32, vector.element))

@@ -32,7 +32,7 @@ from edgepc_device.inference.kernels.multivariate import (
     mean_of,
     triangle_of,
 )
-from edgepc_device.inference.kernels.predict import answer, is_wanted, mix_branches, read_roots
+from edgepc_device.inference.kernels.predict import is_wanted
 from edgepc_device.inference.kernels.read import keep_row, standardise, warp
 from edgepc_device.inference.kernels.simd import (
     LANES,
@@ -42,16 +42,19 @@ from edgepc_device.inference.kernels.simd import (
     Vector,
     at,
     exp,
+    load,
     load_strip,
     load_tile,
     log,
     maximum,
     row_of,
+    scatter,
     splat_strip,
     splat_tile,
     start,
     store,
 )
+from edgepc_device.inference.kernels.tile_answers import answer_lanes
 from edgepc_device.inference.kernels.trust import is_blended
 from edgepc_device.model.circuit import DOF
 
@@ -233,8 +236,8 @@ def _take_row(memory: Memory, row: Pointer, work: Pointer, lane: int) -> bool:
         transform = memory.transforms[index]
         if not standardise(memory, transform) or transform.missing:
             return False
-        for place in range(transform.first, transform.first + memory.features):
-            work[place * TILE + lane] = memory.values[place]
+        for place in range(transform.first, transform.first + memory.features, LANES):
+            scatter(at(work, place * TILE + lane), TILE, load(memory.values, place))
         transform.tile_jacobians[lane] = transform.jacobian
     return True
 
@@ -262,12 +265,8 @@ def _answer_tile(memory: Memory, work: Pointer, lanes: int, wanted: int, out: Po
     for index in range(memory.branch_count):
         if is_wanted(memory, index, factory_wanted):
             _evaluate_branch(memory, memory.branches[index], work)
-    for lane in range(lanes):
-        for index in range(memory.branch_count):
-            branch = memory.branches[index]
-            read_roots(memory, branch, at(work, lane), TILE, branch.transform.tile_jacobians[lane])
-        mix_branches(memory)
-        answer(memory, wanted, at(out, memory.tile_rows[lane] * columns))
+    for first in range(0, lanes, LANES):
+        answer_lanes(memory, work, first, min(lanes - first, LANES), wanted, out, columns)
 
 
 @kernel(types.intp(MEMORY, ROWS, ANSWERS, types.intp, types.float32[::1], types.intp[::1]), allocates=False)
