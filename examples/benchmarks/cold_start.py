@@ -1,9 +1,8 @@
-"""A new user's first `train` and the agent's first answer, with no kernel cache, beside another checkout."""
+"""The first `train` and the agent's first answer, with no kernel cache, beside an earlier revision."""
 
 from __future__ import annotations
 
 import argparse
-import os
 import resource
 import subprocess
 import sys
@@ -15,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 
 from examples.benchmarks.agents import AGENT, as_lines, terrain_messages
+from examples.benchmarks.revisions import THIS_CHECKOUT, add_revision_option, checked_out, environment_for
 from examples.tables import markdown
 
-THIS_CHECKOUT = Path(__file__).parents[2]
 ROUNDS = 3
 
 
@@ -33,9 +32,8 @@ def processor_seconds_of_children() -> float:
 
 def run_cold(checkout: Path, command: list[str], message: bytes = b"") -> Cost:
     """Run a command on a checkout's code, with an empty cache. Given a message, time only the reply."""
-    sources = os.pathsep.join(str(checkout / folder) for folder in (".", "export", "device"))
     with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryFile() as log:
-        environment = {**os.environ, "PYTHONPATH": sources, "NUMBA_CACHE_DIR": cache}
+        environment = environment_for(checkout) | {"NUMBA_CACHE_DIR": cache}
         spent = processor_seconds_of_children()
         begun = time.perf_counter()
         with subprocess.Popen(
@@ -64,17 +62,15 @@ def first_minute(checkout: Path, data: Path) -> list[Cost]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("other", type=Path, help="the checkout to compare with, such as an earlier release")
     parser.add_argument("--data", type=Path, required=True, help="the folder with terrain_csv/")
     parser.add_argument("--quick", action="store_true", help=f"one round instead of {ROUNDS}")
+    add_revision_option(parser)
     arguments = parser.parse_args()
-    if not (arguments.other / "device" / "edgepc_device").is_dir():
-        parser.error(f"{arguments.other} is not a checkout of edgepc")
-    checkouts = [THIS_CHECKOUT, arguments.other.resolve()]
     data = arguments.data.resolve()
     rounds = []
-    for _ in range(1 if arguments.quick else ROUNDS):
-        rounds.append([first_minute(checkout, data) for checkout in checkouts])
+    with checked_out(arguments.against) as earlier:
+        for _ in range(1 if arguments.quick else ROUNDS):
+            rounds.append([first_minute(checkout, data) for checkout in (THIS_CHECKOUT, earlier)])
     these, others = np.median(rounds, axis=0)
     table = []
     for index, work in enumerate(["the first `train`", "the agent's first answer"]):
@@ -83,8 +79,8 @@ def main() -> None:
         table.append(
             {
                 "work": work,
-                "this, s": this.seconds,
-                "the other, s": other.seconds,
+                "now, s": this.seconds,
+                "earlier, s": other.seconds,
                 "share": this.seconds / other.seconds,
                 "share of processor time": this.processor_seconds / other.processor_seconds,
             }

@@ -16,6 +16,8 @@ from sklearn.datasets import make_classification
 from edgepc import CircuitClassifier
 from edgepc_device import Runtime
 from edgepc_device.model.circuit import Floats
+from edgepc_device.storage.bundle import read_bundle
+from examples.benchmarks import tuned_graph
 from examples.benchmarks.limits import multiply_adds, multiply_adds_per_second, seconds_to_read
 from examples.benchmarks.peers import AdaptiveForest, as_dict
 from examples.benchmarks.shift_sets import Episode, read_episodes
@@ -25,6 +27,10 @@ from examples.tables import markdown
 BATCH = 1000
 DEAD_FEATURES = [3, 9, 15]  # A dead IMU axis takes its level, spread and roughness with it.
 NETWORK_ROWS = 3000
+AGREEMENT = 1e-2  # in a probability. Float32 rounds the log-likelihood of an image coarsely.
+EXPORTED = "ONNX Runtime, plain export"
+TUNED = "ONNX Runtime, tuned graph"
+RIVER = "River's ARFClassifier"
 
 Call = Callable[[], object]
 
@@ -34,18 +40,19 @@ class Results:
     races: list[dict[str, object]] = field(default_factory=list)
     limits: list[dict[str, object]] = field(default_factory=list)
 
-    def compare(self, work: str, ours: Call, peer: str, theirs: Call) -> float:
-        """Add a race, and return our seconds."""
-        own, other = race(ours, theirs)
-        self.races.append(
-            {
-                "work": work,
-                "edgepc": duration(own),
-                "against": peer,
-                "its time": duration(other),
-                "times as fast": other / own,
-            }
-        )
+    def compare(self, work: str, ours: Call, peers: dict[str, Call]) -> float:
+        """Add a race, with a line for each peer, and return our seconds."""
+        own, *others = race(ours, *peers.values())
+        for peer, other in zip(peers, others, strict=True):
+            self.races.append(
+                {
+                    "work": work,
+                    "edgepc": duration(own),
+                    "against": peer,
+                    "its time": duration(other),
+                    "times as fast": other / own,
+                }
+            )
         return own
 
 
@@ -54,34 +61,32 @@ def predicting(runtime: Runtime, rows: Floats) -> Call:
     return lambda: runtime.predict_proba(next(stream))
 
 
-def peer_graph(bundle: Path) -> Path:
-    """The graph that ONNX Runtime races with."""
-    return bundle / "model.onnx"
-
-
-def against_onnx(results: Results, name: str, bundle: Path, rows: Floats) -> None:
-    """The races for one row and for a batch, and how near each comes to the machine's limits."""
-    runtime = Runtime.load(bundle)
-    session = onnx_session(peer_graph(bundle))
-    rows = np.ascontiguousarray(rows[:BATCH], np.float64)
+def running(graph: bytes, rows: Floats, expected: Floats) -> tuple[Call, Call]:
+    """ONNX Runtime's calls for one row and for all, once the graph has been found right."""
+    session = onnx_session(graph)
     singles = rows.astype(np.float32)
-    np.testing.assert_allclose(
-        runtime.predict_proba(rows), session.run(["proba"], {"x": singles})[0], atol=1e-2
-    )
-
+    np.testing.assert_allclose(session.run(["proba"], {"x": singles})[0], expected, atol=AGREEMENT)
     stream = one_by_one(singles)
-    row_seconds = results.compare(
-        f"one row, {name}",
-        predicting(runtime, rows),
-        "ONNX Runtime",
+    return (
         lambda: session.run(["proba"], {"x": next(stream)}),
-    )
-    batch_seconds = results.compare(
-        f"{BATCH:,} rows, {name}",
-        lambda: runtime.predict_proba(rows),
-        "ONNX Runtime",
         lambda: session.run(["proba"], {"x": singles}),
     )
+
+
+def against_onnx(results: Results, name: str, bundle: Path, rows: Floats, *, tuned: bool = False) -> None:
+    """The races for one row and for a batch, and how near each comes to the machine's limits."""
+    runtime = Runtime.load(bundle)
+    model = read_bundle(bundle).model
+    rows = np.ascontiguousarray(rows[:BATCH], np.float64)
+    expected = runtime.predict_proba(rows)
+    exported_row, exported_batch = running((bundle / "model.onnx").read_bytes(), rows, expected)
+    for_row = {EXPORTED: exported_row}
+    for_batch = {EXPORTED: exported_batch}
+    if tuned:
+        for_row[TUNED], _ = running(tuned_graph.for_one_row(model), rows, expected)
+        _, for_batch[TUNED] = running(tuned_graph.for_batches(model), rows, expected)
+    row_seconds = results.compare(f"one row, {name}", predicting(runtime, rows), for_row)
+    batch_seconds = results.compare(f"{BATCH:,} rows, {name}", lambda: runtime.predict_proba(rows), for_batch)
     work = multiply_adds(bundle)
     reading = seconds_to_read(work)
     arithmetic = BATCH * work / multiply_adds_per_second()
@@ -102,7 +107,7 @@ def with_dead_features(results: Results, runtime: Runtime, rows: Floats) -> None
         damaged = rows.copy()
         damaged[:, DEAD_FEATURES[:count]] = np.nan
         work = f"one row, {count} of its features dead"
-        results.compare(work, predicting(runtime, damaged), "a complete row", predicting(runtime, rows))
+        results.compare(work, predicting(runtime, damaged), {"a complete row": predicting(runtime, rows)})
 
 
 def against_river(results: Results, runtime: Runtime, episode: Episode) -> None:
@@ -134,9 +139,9 @@ def against_river(results: Results, runtime: Runtime, episode: Episode) -> None:
         forest.predict_proba_one(row)
         forest.learn_one(row, label)
 
-    results.compare("`predict_proba`, then `update`", two_calls, "River's ARFClassifier", river)
-    results.compare("`predict_and_update`", one_call, "River's ARFClassifier", river)
-    results.compare("`update`", only_learn, "our prediction", predicting(runtime, rows))
+    results.compare("`predict_proba`, then `update`", two_calls, {RIVER: river})
+    results.compare("`predict_and_update`", one_call, {RIVER: river})
+    results.compare("`update`", only_learn, {"our prediction": predicting(runtime, rows)})
 
 
 def terrain(results: Results, data: Path, folder: Path) -> None:
@@ -145,8 +150,8 @@ def terrain(results: Results, data: Path, folder: Path) -> None:
     model = CircuitClassifier(random_state=0).fit(*episode.train)
     model.export(folder / "fresh")
     model.partial_fit(*episode.stream).export(folder / "adapted")
-    against_onnx(results, "terrain, fresh", folder / "fresh", rows)
-    against_onnx(results, "terrain, adapted", folder / "adapted", rows)
+    against_onnx(results, "terrain, fresh", folder / "fresh", rows, tuned=True)
+    against_onnx(results, "terrain, adapted", folder / "adapted", rows, tuned=True)
     runtime = Runtime.load(folder / "fresh")
     runtime.update(*episode.stream)
     with_dead_features(results, runtime, rows)

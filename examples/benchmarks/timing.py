@@ -16,7 +16,7 @@ ROUND_SECONDS = 0.03
 
 
 def race(*contenders: Callable[[], object]) -> list[float]:
-    """The median processor seconds of one call of each. They take turns, so all meet the same disturbances."""
+    """The median processor seconds of one call of each. They take turns, to meet the same disturbances."""
     calls = []
     for contender in contenders:
         contender()  # compiles, and warms the caches
@@ -37,7 +37,7 @@ def one_by_one(rows: Any) -> Iterator[Any]:
     return itertools.cycle([rows[index : index + 1] for index in range(len(rows))])
 
 
-def onnx_session(graph: Path) -> Any:
+def onnx_session(graph: Path | bytes) -> Any:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     return onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -63,6 +64,12 @@ class Engine:
     def rederive(self, blocks: Sequence[int]) -> None:
         """Take up changes to the statistics of some blocks of the last branch."""
         derive(self.memory, len(self.model.branches) - 1, np.array(blocks, np.intp))
+
+    def without_batches(self) -> Engine:
+        """A view that answers row by row. A stream asks it, so that an agent starts with one kernel less."""
+        view = copy.copy(self)
+        view._uses_batches = False
+        return view
 
     @property
     def trust(self) -> float:

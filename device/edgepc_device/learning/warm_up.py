@@ -7,7 +7,6 @@ from edgepc_device.inference.kernels.derive import derive
 from edgepc_device.inference.kernels.jit import Kernel
 from edgepc_device.inference.kernels.layout import memory_type
 from edgepc_device.inference.kernels.predict import predict, score
-from edgepc_device.inference.kernels.tiles import predict_batch
 from edgepc_device.learning.kernels import centroid, clustering, dependence, tree_flows
 from edgepc_device.learning.rules.base import Rule
 from edgepc_device.learning.rules.centroid import Centroid
@@ -16,7 +15,7 @@ from edgepc_device.learning.rules.grow import Grow
 from edgepc_device.model.circuit import Family
 from edgepc_device.model.schema import Schema
 
-_ANSWERING = [derive, predict, predict_batch]
+_ANSWERING = [derive, predict]
 _BUILDING_TREES = [
     clustering.bisect,
     dependence.dependent_groups,
@@ -32,7 +31,7 @@ _LEARNING: dict[type[Rule], list[Kernel]] = {
 
 
 def warm_up(rule: Rule) -> None:
-    """Load or compile all that this rule needs to answer and to learn with its model, and nothing else."""
+    """Load or compile what this rule needs to answer row by row and to learn, and nothing else."""
     (learning,) = (kernels for kind, kernels in _LEARNING.items() if isinstance(rule, kind))
     for kernel in _ANSWERING + learning:
         kernel.load(rule.engine.memory.type)

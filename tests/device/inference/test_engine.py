@@ -45,9 +45,9 @@ def test_warming_up_loads_what_the_rule_goes_on_to_use(bundle, asked_for, rule):
     rows[::7, 0] = np.nan
     learner.learn(rows, labels)
     learner.learn(rows[:1], ["a new class"])
-    learner.rule.engine.assess(rows)
+    learner.rule.engine.without_batches().assess(rows)
     assert asked_for == warmed
-    assert (len(warmed) > 4) == (rule == "grow")
+    assert (len(warmed) > 3) == (rule == "grow")
 
 
 def test_a_model_gets_no_code_for_blocks_that_it_cannot_have():

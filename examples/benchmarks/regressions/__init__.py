@@ -1,0 +1,1 @@
+"""This checkout's speed beside an earlier revision's."""
