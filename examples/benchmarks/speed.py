@@ -118,8 +118,9 @@ def against_river(results: Results, runtime: Runtime, episode: Episode) -> None:
             forest.learn_one(as_dict(row), label)
     rows, labels = episode.test
     order = np.random.default_rng(0).permutation(len(rows))
-    as_arrays = itertools.cycle([(rows[index : index + 1], [int(labels[index])]) for index in order])
-    as_dicts = itertools.cycle([(as_dict(rows[index]), int(labels[index])) for index in order])
+    shuffled = list(zip(rows[order], labels[order].tolist(), strict=True))
+    as_arrays = itertools.cycle([(row[None], [label]) for row, label in shuffled])
+    as_dicts = itertools.cycle([(as_dict(row), label) for row, label in shuffled])
 
     def two_calls() -> None:
         row, label = next(as_arrays)

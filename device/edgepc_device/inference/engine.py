@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -23,7 +24,7 @@ from edgepc_device.inference.kernels.predict import (
     score,
 )
 from edgepc_device.inference.kernels.tiles import predict_batch, workspace_size
-from edgepc_device.model.circuit import Floats
+from edgepc_device.model.circuit import Circuit, Floats, Kind
 from edgepc_device.model.model import Model
 
 BATCH_ROWS = 100  # From here on, vector lanes hold rows instead of units.
@@ -52,6 +53,7 @@ class Engine:
         self.scores = plan.scores  # see `layout.SCORED`
         self.record = plan.track_record  # see kernels/trust.py
         self._fields = plan.fields
+        self._last_priors = plan.last_priors
         self._classes = len(model.class_prior)
         self._one_answer = (1, self._classes)
         parameters = sum(len(branch.circuit.stats) for branch in model.branches)
@@ -64,6 +66,16 @@ class Engine:
     def rederive(self, blocks: Sequence[int]) -> None:
         """Take up changes to the statistics of some blocks of the last branch."""
         derive(self.memory, len(self.model.branches) - 1, np.array(blocks, np.intp))
+
+    def take_spreads(self, circuit: Circuit) -> None:
+        """Replace the last circuit with one that differs only in the prior spreads of multivariate leaves.
+
+        A new engine would do too, at several times the cost.
+        """
+        *frozen, last = self.model.branches
+        self.model = replace(self.model, branches=(*frozen, replace(last, circuit=circuit)))
+        self._last_priors[:] = circuit.priors
+        self.rederive(np.flatnonzero(circuit.kind == Kind.MULTIVARIATE).tolist())
 
     def without_batches(self) -> Engine:
         """A view that answers row by row. A stream asks it, so that an agent starts with one kernel less."""

@@ -266,6 +266,13 @@ class Circuit:
         """A circuit that can learn without changing this one. The structure stays shared."""
         return replace(self, stats=self.stats.copy(), sizes=self.sizes.copy())
 
+    def with_priors(self, priors: Floats) -> Circuit:
+        """The same circuit, sharing its statistics, with other numbers in the places of its priors."""
+        changed = replace(self, priors=priors)
+        # No cached property depends on those numbers, and working them out again would take a millisecond.
+        vars(changed).update(vars(self), priors=priors)
+        return changed
+
     @cached_property
     def is_leaf(self) -> NDArray[np.bool_]:
         return _is_among(self.kind, LEAVES)

@@ -15,6 +15,7 @@ from edgepc_device.inference.kernels.tiles import predict_batch
 from edgepc_device.learning.learner import Learner
 from edgepc_device.learning.rules.base import copy_local
 from edgepc_device.learning.warm_up import warm_up
+from edgepc_device.model.circuit import SPREAD, Kind
 from edgepc_device.storage.bundle import read_bundle
 from support import reference
 from support.circuits import REAL, random_model, random_rows
@@ -123,3 +124,19 @@ def test_an_overruled_class_is_answered_and_filled_without_the_factory():
 def test_an_engine_refuses_to_be_copied():
     with pytest.raises(TypeError, match="cannot be copied"):
         copy.deepcopy(Engine(random_model(0)).memory)
+
+
+def test_other_spreads_give_the_answers_of_a_new_engine():
+    model = random_model(0, [REAL] * 5, adapted=True)
+    rows = random_rows(0, model, 4)
+    circuit = model.local.circuit
+    priors = circuit.priors.copy()
+    for leaf in np.flatnonzero(circuit.kind == Kind.MULTIVARIATE):
+        spread = circuit.prior_start[leaf] + np.arange(SPREAD, circuit.prior_size[leaf])
+        priors[spread] = 50 * circuit.priors[spread]
+    engine = Engine(model)
+    before = engine.log_joint(rows)
+    engine.take_spreads(circuit.with_priors(priors))
+    assert not np.allclose(engine.log_joint(rows), before)
+    np.testing.assert_array_equal(engine.log_joint(rows), Engine(engine.model).log_joint(rows))
+    np.testing.assert_array_equal(Engine(model).log_joint(rows), before)

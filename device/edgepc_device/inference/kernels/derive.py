@@ -175,8 +175,9 @@ def publish(memory: Memory, block: Block, unit: int) -> None:
     mass = mass_of(moments, block.prior)
     inverse = inverse_of(block, unit)
     mean = mean_of(block, unit)
+    share = 1 / (moments[COUNT] + TINY)
     for position in range(size):
-        mean[position] = moments[SUMS + position] / (moments[COUNT] + TINY)
+        mean[position] = moments[SUMS + position] * share
     log_root_of(block, unit)[0] = (size * math.log(mass) - inverse[size * padded(size)]) / 2
     for column in range(0, size, LANES):
         panel = at(triangle_of(block, unit), panel_start(size, column))

@@ -156,8 +156,9 @@ def update_inverse(inverse: Pointer, size: int, deviation: Pointer, weight: floa
 @inline
 def deviation_from(moments: Pointer, size: int, point: Pointer, out: Pointer) -> None:
     """Write a point's offset from a multivariate unit's mean."""
+    share = 1 / (moments[COUNT] + TINY)
     for position in range(size):
-        out[position] = point[position] - moments[SUMS + position] / (moments[COUNT] + TINY)
+        out[position] = point[position] - moments[SUMS + position] * share
 
 
 @inner

@@ -26,6 +26,7 @@ class Plan(NamedTuple):
     fields: Fields  # the same record, for Python
     scores: Floats
     track_record: Floats
+    last_priors: Floats  # the kernels' copy of the last branch's
 
 
 def lay_out(model: Model) -> Plan:
@@ -41,15 +42,18 @@ def lay_out(model: Model) -> Plan:
     _describe_classes(arena, memory, model)
     _describe_features(arena, memory, circuits[0].inputs)
     _reserve_scratch(arena, memory, circuits)
-    _describe_branches(arena, memory, model)
+    priors = [arena.zeros(len(circuit.priors), np.float64) for circuit in circuits]
+    for copy, circuit in zip(priors, circuits, strict=True):
+        copy[:] = circuit.priors
+    _describe_branches(arena, memory, model, priors)
 
     discrete = bool(memory["discrete_count"])
     einsums = any(layout.EINSUM in circuit.kind for circuit in circuits)
     kind = layout.memory_type(discrete=discrete, einsums=einsums)
-    return Plan(Address.of(record, kind, arena.buffers), memory, scores, track_record)
+    return Plan(Address.of(record, kind, arena.buffers), memory, scores, track_record, priors[-1])
 
 
-def _describe_branches(arena: Arena, memory: Fields, model: Model) -> None:
+def _describe_branches(arena: Arena, memory: Fields, model: Model, priors: list[Floats]) -> None:
     """The places of each transform's features come first, and then those of each branch's units."""
     inputs, transform_of_branch = _distinct_inputs([branch.circuit for branch in model.branches])
     feature_places = padded(len(model.schema))
@@ -65,6 +69,7 @@ def _describe_branches(arena: Arena, memory: Fields, model: Model) -> None:
         branch = model.branches[index]
         own = transform_of_branch[index]
         blocks = _block_records(arena, branch.circuit, own * feature_places, place)
+        blocks["prior"] = addresses(priors[index].ctypes.data, branch.circuit.prior_start, np.float64)
         _describe_multivariate(arena, memory, records[index], branch, blocks)
         _describe_branch(arena, records[index], branch, blocks, log_weights)
         records[index]["transform"] = transforms.ctypes.data + own * transforms.itemsize
@@ -188,7 +193,6 @@ def _block_records(arena: Arena, circuit: Circuit, first_feature: int, first_uni
     blocks["links"] = addresses(arena.put(places, np.int32), first_link, np.int32)
     blocks["parameters"] = addresses(arena.reserve(parameters[-1], np.float32), parameters[:-1], np.float32)
     blocks["stats"] = addresses(arena.borrow(circuit.stats, np.float64), circuit.stat_start[:-1], np.float64)
-    blocks["prior"] = addresses(arena.put(circuit.priors, np.float64), circuit.prior_start, np.float64)
     einsum = np.flatnonzero(circuit.kind == layout.EINSUM)
     blocks["left"][einsum] = circuit.width[links[first_link[einsum]]]
     blocks["right"][einsum] = circuit.width[links[first_link[einsum] + 1]]
