@@ -17,6 +17,9 @@ from edgepc_device.model.vocabulary import Word, spelling
 from edgepc_device.stream.kernels import watch as kernels
 
 MEMORY = 10  # rows that a gauge averages over. Fewer react sooner, and more see smaller faults.
+# A feature's raised gauge is lowered below this level: after a fault, a machine seldom returns quite to where
+# it was. That of the surprise waits until it is calm.
+FEATURE_LOWERED_BELOW = 0.75
 
 _KEPT_FIELDS = ["baseline", "lowest", "highest", "level", "raised"]  # of a feature's gauge, over a restart
 
@@ -48,6 +51,8 @@ class Gauges:
         # A classifier must not get used to ground that nobody has named.
         self._surprise["follows"] = not model.classes
         self._surprise["lowest"] = calibration.baselines.get("", 0.0)
+        self._surprise["lowered_below"] = kernels.CALM_BELOW
+        self._features["lowered_below"] = FEATURE_LOWERED_BELOW
         self._features["usual"] = novelty.usual
         self.restore({}, model.classes.words)
         self.wandering = self._features["wanders"].astype(bool)

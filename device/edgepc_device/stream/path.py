@@ -122,7 +122,7 @@ class RowPath:
             classes = engine.model.classes.words
             prediction = Prediction(classes[answer], dict(zip(classes, proba, strict=True)), log_prob, novel)
         if watch:
-            watch.judge(entry, prediction, guess, own[answer], screened)
+            watch.judge(entry, prediction, guess, own[answer], screened, unusual)
         return prediction, unusual
 
     def _learn(self, entry: Entry, label: Word | None, prediction: Prediction) -> None:

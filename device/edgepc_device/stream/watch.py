@@ -94,11 +94,14 @@ class Watch:
         self._latest_start = -math.inf
         self.alarm = False
 
-    def judge(self, entry: Entry, prediction: Prediction, guess: int, own: float, screened: bool) -> None:
+    def judge(
+        self, entry: Entry, prediction: Prediction, guess: int, own: float, screened: bool, unusual: bool
+    ) -> None:
         """Move the gauges by a row, and fill in `alarm`, `causes`, `stuck` and `sure`.
 
         `guess` is the class that is likeliest for this row alone, and `own` the probability that the row
         alone gives the prediction's label. `screened` says that `screen` hid something.
+        `unusual` is `Novelty`'s verdict on the row.
         """
         if not entry.follows and not 0 <= entry.start - self._latest_start <= self._pause:
             self._gauges.start_run()
@@ -114,7 +117,9 @@ class Watch:
         if alarm or self.alarm:
             self._follow_alarm(entry, prediction)
         if not self._is_density:
-            prediction.sure = own > self._confidence and not (alarm or prediction.novel)
+            # Probabilities only compare the known classes, so they stay high on ground that is none of them.
+            is_familiar = not (alarm or unusual or prediction.novel)
+            prediction.sure = is_familiar and own > self._confidence
 
     def hold_back(self, entry: Entry, novel: bool) -> None:
         """Take a density's row, and learn earlier ones that have led to no alarm."""

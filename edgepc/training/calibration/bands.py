@@ -21,7 +21,7 @@ GLITCH_SHARE = 0.01  # of the values at either end, which are clipped
 # A steady feature's tolerance is so many of its moving average's standard deviations,
 AVERAGE_SPREADS = 3.5
 # plus so many of a single value's: a shift that is small beside the noise is seldom a fault.
-VALUE_SPREADS = 0.75
+VALUE_SPREADS = 0.5
 # A short training run shows little of what a wandering feature may do, so it gets more.
 WANDERING_SPREADS = 25.0
 BEYOND_TRAINING = 1.25  # No tolerance is below this multiple of the furthest that training strayed.

@@ -114,6 +114,15 @@ def test_a_fault_is_named_and_not_learned_and_its_alarm_ends_with_it(pump, fault
     assert not alarms(feed(stream, machine(100, start=860))[30:]).any()
 
 
+def test_an_alarm_ends_although_the_machine_does_not_quite_return(pump):
+    usual = pump.notes.watch.bands["shaking"]
+    stream = stream_of(pump, watch=True)
+    feed(stream, machine(100).assign(shaking=np.resize([0.199, 0.201], 100)))
+    assert feed(stream, shaking(50, start=700))[-1].alarm
+    nearly = np.resize([0.199, 0.201], 100) + 0.6 * usual.tolerance
+    assert not alarms(feed(stream, machine(100, start=750).assign(shaking=nearly))[50:]).any()
+
+
 def test_the_new_normal_is_learned_and_another_fault_is_still_seen(pump):
     stream = stream_of(pump, watch=True)
     assert stream.accept().learned == 0
@@ -192,6 +201,15 @@ def test_sure_answers_keep_their_stated_rate(rate):
     assert wrong.mean() > 0.15
     assert sure.mean() > 0.05
     assert wrong[sure].mean() <= 1.1 * rate
+
+
+def test_an_unusual_row_is_not_sure_even_if_it_is_not_novel(classifier):
+    rows = ground(600, seed=1)[0]
+    predictions = feed(stream_of(classifier, watch=True, false_alarms=0.001), rows)
+    at_five_percent = feed(stream_of(classifier, false_alarms=0.05), rows)
+    unusual = [own for own, other in zip(predictions, at_five_percent, strict=True) if other.novel]
+    assert any(max(own.proba.values()) > 0.99 and not own.novel for own in unusual)
+    assert not any(own.sure for own in unusual)
 
 
 def test_unknown_ground_raises_the_alarm_until_it_has_a_label(classifier):

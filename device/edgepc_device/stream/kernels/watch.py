@@ -13,8 +13,8 @@ from numba import boolean, float64, from_dtype, int64, void
 
 from edgepc_device.inference.kernels.jit import inline, kernel
 
-RAISED_ABOVE = 1.0  # A gauge is raised above this level,
-CALM_BELOW = 0.5  # and stays so until it is back below this one.
+RAISED_ABOVE = 1.0  # A gauge is raised above this level, and stays so until it is below its `lowered_below`.
+CALM_BELOW = 0.5  # Between the two, a gauge that is not raised is uneasy.
 # One row counts for at most this many tolerances. So a glitch raises no alarm, and a gross fault that has
 # passed is soon forgotten.
 LARGEST_STEP = 2.0
@@ -49,6 +49,7 @@ FEATURE_GAUGE = np.dtype(
         ("seen", np.int64),  # values since the run started
         ("level", np.float64),
         ("raised", np.int64),
+        ("lowered_below", np.float64),
     ]
 )
 SURPRISE_GAUGE = np.dtype(
@@ -59,6 +60,7 @@ SURPRISE_GAUGE = np.dtype(
         ("lowest", np.float64),  # and how far down
         ("level", np.float64),
         ("raised", np.int64),
+        ("lowered_below", np.float64),
     ]
 )
 
@@ -109,7 +111,7 @@ def screen(signals: Any, row: Any) -> bool:
 def _move(gauge: Any, step: float, memory: float) -> None:
     """Average one more step into a gauge."""
     gauge.level += (step - gauge.level) / memory
-    gauge.raised = abs(gauge.level) > (CALM_BELOW if gauge.raised else RAISED_ABOVE)
+    gauge.raised = abs(gauge.level) > (gauge.lowered_below if gauge.raised else RAISED_ABOVE)
 
 
 @inline
