@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import logging
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -20,17 +21,26 @@ from edgepc.training.calibration import bands
 from edgepc.training.settings import Settings
 from edgepc_device.model.circuit import Floats, Ints
 from edgepc_device.model.model import Model
-from edgepc_device.stream.alarm import MEMORY
+from edgepc_device.stream import alarm
 from examples.benchmarks.streams import stream_of
 from examples.tables import markdown
 
 TRAINING_ROWS = 400
+HEALTHY_TRAINING_ROWS = (TRAINING_ROWS, 2000, 4700)  # the last is half of the healthy run
 RESPONSE_ROWS = 60  # after which an operator accepts a false alarm, in one of the healthy run's cases
 
-SETTINGS = (0.5, 0.75, 1.0, 1.25, 1.5)  # of `bands.VALUE_SPREADS`
+QUICK_STEP = 6  # --quick takes one run in so many
 MOST_FALSE_ALARMS = 0.125  # on the runs that choose. The leaderboard's best has 13.6%.
 
 Flags = NDArray[np.bool_]
+
+
+class Setting(NamedTuple):
+    value_spreads: float
+    lowered_below: float
+
+
+SETTINGS = [Setting(spreads, level) for spreads in (0.25, 0.5, 0.75, 1.0, 1.25) for level in (0.5, 0.75)]
 
 
 class Run(NamedTuple):
@@ -57,15 +67,6 @@ def train(run: Run, rows: int, *, timed: bool = True) -> Trained:
     return pipeline.train(run.sensors[:rows], None, Settings(random_state=0), times=times)
 
 
-def with_setting(trained: Trained, value_spreads: float) -> Model:
-    """The model as it would be with another value of the constant that is being chosen."""
-    notes = trained.model.notes
-    assert notes.watch is not None
-    with patch.object(bands, "VALUE_SPREADS", value_spreads):
-        watch = replace(notes.watch, bands=bands.feature_bands(trained.data, MEMORY))
-    return replace(trained.model, notes=replace(notes, watch=watch))
-
-
 def alarms(model: Model, run: Run, first: int, *, accepting: bool = False) -> Flags:
     """Whether the alarm is on at each row from the first on."""
     stream = stream_of(model, watch=True)
@@ -82,6 +83,18 @@ def count(model: Model, run: Run) -> Ints:
     return confusion_matrix(
         run.faulty[TRAINING_ROWS:], alarms(model, run, TRAINING_ROWS), labels=[False, True]
     )
+
+
+def count_with(setting: Setting, trained: Trained, run: Run) -> Ints:
+    """The same with other values of the constants that are being chosen."""
+    notes = trained.model.notes
+    assert notes.watch is not None
+    with (
+        patch.object(bands, "VALUE_SPREADS", setting.value_spreads),
+        patch.object(alarm, "FEATURE_LOWERED_BELOW", setting.lowered_below),
+    ):
+        watch = replace(notes.watch, bands=bands.feature_bands(trained.data, alarm.MEMORY))
+        return count(replace(trained.model, notes=replace(notes, watch=watch)), run)
 
 
 class Score(NamedTuple):
@@ -111,39 +124,46 @@ def choose(matrices: Ints) -> int:
 
 
 def faults(runs: list[Run]) -> list[dict[str, object]]:
-    trained = [train(run, TRAINING_ROWS) for run in runs]
-    pairs = list(zip(trained, runs, strict=True))
-    matrices = np.array([[count(with_setting(own, value), run) for own, run in pairs] for value in SETTINGS])
+    pairs = [(train(run, TRAINING_ROWS), run) for run in runs]
+    matrices = np.array([[count_with(setting, own, run) for own, run in pairs] for setting in SETTINGS])
     chosen = [choose(np.delete(matrices, run, axis=1)) for run in range(len(runs))]
-    cases = {f"{value}": by_run for value, by_run in zip(SETTINGS, matrices, strict=True)}
-    cases["chosen for each run on the other runs"] = matrices[chosen, np.arange(len(runs))]
-    cases["as shipped"] = np.array([count(own.model, run) for own, run in pairs])
     untimed = [count(train(run, TRAINING_ROWS, timed=False).model, run) for run in runs]
-    cases["trained without --time"] = np.array(untimed)
-    return [{"setting": name} | Score.of(by_run).cells() for name, by_run in cases.items()]
+    cases = {
+        "Chosen for each run on the other runs": matrices[chosen, np.arange(len(runs))],
+        "As shipped": np.array([count(own.model, run) for own, run in pairs]),
+        "As shipped, trained without `--time`": np.array(untimed),
+    }
+    for setting, times in Counter(SETTINGS[index] for index in chosen).most_common():
+        print(f"{setting} was chosen for {times} of {len(runs)} runs.\n")
+    return [{"settings": name} | Score.of(by_run).cells() for name, by_run in cases.items()]
 
 
-def healthy(run: Run, training_rows: int, *, accepting: bool) -> dict[str, object]:
-    raised = alarms(train(run, training_rows).model, run, training_rows, accepting=accepting)
+def healthy(model: Model, run: Run, training_rows: int, *, accepting: bool) -> dict[str, object]:
+    raised = alarms(model, run, training_rows, accepting=accepting)
     return {
         "healthy rows that train": training_rows,
         "an alarm is accepted": f"after {RESPONSE_ROWS} rows" if accepting else "never",
         "rows under an alarm": f"{raised.mean():.1%}",
         "alarms": int((np.diff(raised.astype(int), prepend=0) == 1).sum()),
-        "minutes": round((run.times[-1] - run.times[training_rows]) / 60),
+        "minutes watched": round((run.times[-1] - run.times[training_rows]) / 60),
     }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    data = parser.parse_args().data
+    parser.add_argument("--quick", action="store_true", help="fewer runs")
+    arguments = parser.parse_args()
+    data = arguments.data
     logging.disable(logging.WARNING)
 
-    print(markdown(faults(runs_with_faults(data))))
+    print(markdown(faults(runs_with_faults(data)[:: QUICK_STEP if arguments.quick else 1])))
     run = read_run(data / "skab" / "anomaly-free" / "anomaly-free.csv")
-    lengths = (TRAINING_ROWS, len(run.times) // 2)
-    print(markdown([healthy(run, rows, accepting=flag) for rows in lengths for flag in (False, True)]))
+    lines = []
+    for rows in HEALTHY_TRAINING_ROWS:
+        model = train(run, rows).model
+        lines += [healthy(model, run, rows, accepting=accepting) for accepting in (False, True)]
+    print(markdown(lines))
 
 
 if __name__ == "__main__":

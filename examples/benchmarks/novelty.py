@@ -63,10 +63,13 @@ def false_alarms(table: WindowTable, folds: list[tuple[Ints, Ints]]) -> list[dic
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    table = borealtc_windows(parser.parse_args().data)
+    parser.add_argument("--quick", action="store_true", help="leave out only one terrain")
+    arguments = parser.parse_args()
+    table = borealtc_windows(arguments.data)
     splitter = StratifiedGroupKFold(3, shuffle=True, random_state=0)
     folds = list(splitter.split(table.X, table.y, table.groups))
-    rows = [unseen(table, folds, terrain) for terrain in np.unique(np.asarray(table.y))]
+    terrains = np.unique(np.asarray(table.y))[: 1 if arguments.quick else None]
+    rows = [unseen(table, folds, terrain) for terrain in terrains]
     mean = {str(name): value for name, value in pd.DataFrame(rows).mean(numeric_only=True).items()}
     print(markdown([*rows, {"left out": "mean"} | mean]))
     print(markdown(false_alarms(table, folds)))

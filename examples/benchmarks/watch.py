@@ -25,6 +25,7 @@ from examples.benchmarks.streams import stream_of
 from examples.tables import markdown
 
 FOLDS = 5
+QUICK_FOLDS = 2
 RATES = (0.02, 0.05, 0.1)
 FIELDS = ["label", "alarm", "sure", "stuck"]
 
@@ -42,11 +43,10 @@ class Trial:
     def times(self) -> Floats:
         return self.table.X.index.get_level_values(-1).to_numpy(float)
 
-    def train(self, left_out: str | None = None) -> list[Model]:
+    def train(self) -> list[Model]:
         """A model for each fold."""
         models = []
-        for rows, _ in self.folds:
-            kept = rows[self.labels[rows] != left_out]
+        for kept, _ in self.folds:
             trained = pipeline.train(
                 self.table.X.iloc[kept],
                 self.labels[kept],
@@ -91,7 +91,8 @@ def stuck_signal(trial: Trial, models: list[Model], signal: Signal) -> dict[str,
     table = trial.table
     needs_it = [table.spec.signals.index(signal) in sources for sources in table.spec.sources]
     missing = np.where(needs_it, np.nan, table.X.to_numpy())
-    result: dict[str, object] = {"signal": signal.name, "missing": trial.plain_accuracy(models, missing)}
+    result: dict[str, object] = {"signal": signal.name}
+    result["missing"] = f"{trial.plain_accuracy(models, missing):.1f}"
     levels = table.X[signal.features[0]]
     values = {
         "0": 0.0,
@@ -120,16 +121,20 @@ def healthy(trial: Trial, models: list[Model], rate: float, smooth: bool) -> dic
 
 
 def unknown_ground(trial: Trial, terrain: str) -> dict[str, object]:
-    answers = trial.watch(trial.train(left_out=terrain), trial.table.X.to_numpy())
+    """One model, from the first fold without this terrain, watches every run that it has not seen."""
     is_new = trial.labels == terrain
-    runs = answers["alarm"].groupby(trial.table.groups).any()
-    new_runs = np.unique(trial.table.groups[is_new])
+    training, _ = trial.folds[0]
+    known = training[~is_new[training]]
+    own = Trial(trial.table, [(known, np.setdiff1d(np.arange(len(is_new)), known))])
+    answers = own.watch(own.train(), trial.table.X.to_numpy())
+    new = answers[is_new[answers.index]]
+    runs = new["alarm"].groupby(trial.table.groups[new.index]).any()
     return {
         "left out": terrain,
-        "its runs with an alarm": f"{runs[new_runs].sum()} of {len(new_runs)}",
-        "its windows under one": f"{answers['alarm'][is_new].mean():.0%}",
-        "its windows that are sure": f"{answers['sure'][is_new].mean():.0%}",
-        "other windows under one": f"{answers['alarm'][~is_new].mean():.1%}",
+        "its runs with an alarm": f"{runs.sum()} of {len(runs)}",
+        "its windows under one": f"{new['alarm'].mean():.0%}",
+        "its windows that are sure": f"{new['sure'].mean():.0%}",
+        "other windows under an alarm": f"{answers['alarm'].drop(new.index).mean():.0%}",
     }
 
 
@@ -137,16 +142,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--seed", type=int, default=0, help="how the runs are dealt into folds")
+    parser.add_argument("--quick", action="store_true", help="two folds, one stuck signal and one terrain")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     table = borealtc_windows(arguments.data)
-    splitter = StratifiedGroupKFold(FOLDS, shuffle=True, random_state=arguments.seed)
+    folds = QUICK_FOLDS if arguments.quick else FOLDS
+    cases = slice(1 if arguments.quick else None)
+    splitter = StratifiedGroupKFold(folds, shuffle=True, random_state=arguments.seed)
     trial = Trial(table, list(splitter.split(table.X, table.y, table.groups)))
     models = trial.train()
     print(f"Accuracy without --watch: {trial.plain_accuracy(models, table.X.to_numpy()):.1f}%\n")
     print(markdown([healthy(trial, models, rate, smooth) for smooth in (False, True) for rate in RATES]))
-    print(markdown([stuck_signal(trial, models, signal) for signal in table.spec.signals]))
-    print(markdown([unknown_ground(trial, terrain) for terrain in np.unique(trial.labels)]))
+    print(markdown([stuck_signal(trial, models, signal) for signal in table.spec.signals[cases]]))
+    print(markdown([unknown_ground(trial, terrain) for terrain in np.unique(trial.labels)[cases]]))
 
 
 if __name__ == "__main__":

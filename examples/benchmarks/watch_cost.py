@@ -20,6 +20,7 @@ from examples.benchmarks.streams import stream_of
 from examples.tables import markdown
 
 ROUNDS = 15
+QUICK_ROUNDS = 3
 CASES = {"plain": {}, "--watch": {"watch": True}, "--smooth --watch": {"smooth": True, "watch": True}}
 
 
@@ -31,9 +32,9 @@ def microseconds(model: Model, lines: list[bytes], settings: dict[str, bool]) ->
     return 1e6 * (time.process_time() - begun) / len(lines)
 
 
-def compare(name: str, model: Model, table: pd.DataFrame) -> dict[str, object]:
+def compare(name: str, model: Model, table: pd.DataFrame, repeats: int) -> dict[str, object]:
     lines = [encode({"t": t, "x": x}).encode() for t, x in enumerate(table.to_dict("records"))]
-    rounds = np.array([[microseconds(model, lines, case) for case in CASES.values()] for _ in range(ROUNDS)])
+    rounds = np.array([[microseconds(model, lines, case) for case in CASES.values()] for _ in range(repeats)])
     ratios = np.median(rounds / rounds[:, :1], axis=0)
     added = {case: f"{ratio - 1:+.0%}" for case, ratio in zip(CASES, ratios, strict=True)}
     return {"rows": name} | added | {"plain": f"{np.median(rounds[:, 0]):.0f} µs"}
@@ -42,7 +43,10 @@ def compare(name: str, model: Model, table: pd.DataFrame) -> dict[str, object]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    data = parser.parse_args().data
+    parser.add_argument("--quick", action="store_true", help="fewer rounds")
+    arguments = parser.parse_args()
+    data = arguments.data
+    repeats = QUICK_ROUNDS if arguments.quick else ROUNDS
     logging.disable(logging.WARNING)
 
     known, new = (pd.read_csv(data / "terrain_csv" / f"{part}.csv") for part in ("train", "stream"))
@@ -51,9 +55,9 @@ def main() -> None:
     pump = runs_with_faults(data)[-1]
     density = train(pump, TRAINING_ROWS).model
     results = [
-        compare("terrain, at home", classifier, known[:1000]),
-        compare("terrain, on other runs", classifier, new.drop(columns="terrain")[:1000]),
-        compare("SKAB, healthy, learning", density, pump.sensors[:TRAINING_ROWS]),
+        compare("terrain, at home", classifier, known[:1000], repeats),
+        compare("terrain, on other runs", classifier, new.drop(columns="terrain")[:1000], repeats),
+        compare("SKAB, healthy, learning", density, pump.sensors[:TRAINING_ROWS], repeats),
     ]
     print(markdown(results))
 
