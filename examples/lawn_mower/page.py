@@ -1,4 +1,4 @@
-"""The demo's result, for the page and for the terminal."""
+"""The season's result, for the page and for the terminal."""
 
 from __future__ import annotations
 

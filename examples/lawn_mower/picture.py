@@ -1,4 +1,4 @@
-"""The demo's picture: three maps of the garden, and accuracy through the season."""
+"""The season's picture: three maps of the garden, and accuracy through the season."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import PercentFormatter
 
-from edgepc.report.drawing import GREEN, GREY, INK, ORANGE
+from edgepc.report.drawing import GREEN, GREY, INK, ORANGE, RED
 from edgepc_device.model.circuit import Floats, Ints
 from examples.lawn_mower.garden import NAMES
 from examples.lawn_mower.maps import SURFACE_COLOURS, as_lanes, draw_map
@@ -19,7 +19,6 @@ from examples.lawn_mower.story import BARK_LAID, SENSOR_DIES, WEAR
 from examples.lawn_mower.trial import DEFAULT, EINSUM, LDA, Trial
 
 MODEL_COLOURS = {DEFAULT: GREEN, EINSUM: "#2f6db3", LDA: ORANGE}
-RED = "#c0392b"
 
 
 def draw(figure: Figure, trial: Trial) -> None:

@@ -1,4 +1,4 @@
-"""The demo's default model and streaming LDA over many seeds, each with its own factory and garden.
+"""The season's default model and streaming LDA over many seeds, each with its own factory and garden.
 
 python -m examples.lawn_mower.seeds
 

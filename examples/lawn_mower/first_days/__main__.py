@@ -7,21 +7,14 @@ from __future__ import annotations
 
 import argparse
 import logging
-import shutil
 from pathlib import Path
 
 from edgepc.report.drawing import FULL_WIDTH, canvas, picture
 from edgepc.report.page import write_page
 from edgepc.report.text import table_lines
-from examples.lawn_mower import factory
 from examples.lawn_mower.first_days import page
-from examples.lawn_mower.first_days.outcome import Outcome
+from examples.lawn_mower.first_days.outcome import GARDENS, play
 from examples.lawn_mower.first_days.picture import draw
-from examples.lawn_mower.first_days.story import tell
-from examples.lawn_mower.first_days.world import make_world
-from examples.lawn_mower.story import factory_drives
-
-GARDENS = 6  # that the factory drives through
 
 
 def main() -> None:
@@ -34,19 +27,15 @@ def main() -> None:
     out = arguments.out
     logging.getLogger("edgepc_device").setLevel(logging.ERROR)  # The summary tells of every alarm.
 
-    print(f"The factory drives through {GARDENS} simulated gardens, and trains on the logs.", flush=True)
-    runs = factory.write_logs(factory_drives(arguments.seed, GARDENS), out / "factory")
-    bundle = factory.train(runs, out / "mower")
-    print("The mower spends three days in a garden that the factory never saw.", flush=True)
-    world = make_world(arguments.seed)
-    shutil.rmtree(out / "state", ignore_errors=True)  # of an earlier run
-    outcome = Outcome(world, tell(bundle, out / "state", world))
+    print(f"A factory trains a model in {GARDENS} simulated gardens. A mower then takes it to a new one.")
+    print("The first run also compiles kernels, so it takes longer.", flush=True)
+    outcome = play(arguments.seed, out)
 
-    with canvas(FULL_WIDTH, 5.6) as figure:
+    with canvas(FULL_WIDTH, 5.9) as figure:
         draw(figure, outcome)
         figure.savefig(out / "first-days.png", dpi=130)
         shown = picture(figure, "Maps of the garden before and after ten answers, and three days' alarms")
-    write_page(page.report(outcome, shown, arguments.seed, GARDENS), out / "index.html")
+    write_page(page.report(outcome, shown, arguments.seed), out / "index.html")
     print("", *table_lines(page.questions(outcome)), "", *page.events(outcome), sep="\n")
     print(f"\nAll of the data is simulated. Open {out / 'index.html'}")
 

@@ -1,22 +1,33 @@
-"""The story's predictions beside the truth."""
+"""Playing the story for one seed, and its predictions beside the truth."""
 
 from __future__ import annotations
 
+import shutil
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
+from edgepc_device.inference.kernels.derive import derive
+from edgepc_device.inference.kernels.flow import learn
+from edgepc_device.inference.kernels.layout import memory_type
+from edgepc_device.inference.kernels.predict import predict
 from edgepc_device.model.circuit import Ints
-from edgepc_device.stream.results import Prediction
-from examples.lawn_mower.first_days.story import Story
-from examples.lawn_mower.first_days.world import STONE_AT, World
+from examples.lawn_mower import factory
+from examples.lawn_mower.first_days.story import Story, tell
+from examples.lawn_mower.first_days.world import STONE_AT, World, make_world
 from examples.lawn_mower.garden import BARK
 from examples.lawn_mower.physics import SECONDS
+from examples.lawn_mower.story import factory_drives
 
+GARDENS = 6  # that the factory drives through
 NO_ANSWER = -1  # for the last second of a day, whose window never closes
 NEW_GROUND = BARK  # the cobbles have their place among the surfaces
 BEFORE, AFTER, STONE = range(3)  # the days
+
+Flags = NDArray[np.bool_]  # one for each second of a day
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,24 +42,54 @@ class Outcome:
             answers[second] = self.world.names.index(str(prediction.label))
         return answers
 
-    def flags(self, day: int, name: str) -> NDArray[np.bool_]:
-        """For each second, whether its prediction was "novel", had an "alarm", or was "sure"."""
+    def flags(self, day: int, name: str) -> Flags:
+        """Whether each prediction was "novel", had an "alarm", or was "sure"."""
         flags = np.zeros(SECONDS, bool)
         for second, prediction in self.story.days[day].items():
             flags[second] = getattr(prediction, name)
         return flags
 
+    def drifting(self, day: int) -> Flags:
+        flags = np.zeros(SECONDS, bool)
+        for second, prediction in self.story.days[day].items():
+            if prediction.drift:
+                flags[second:] = prediction.drift == "started"
+        return flags
+
+    def on_new_ground(self, day: int) -> Flags:
+        return self.world.days[day].truth == NEW_GROUND
+
+    def right(self, day: int) -> Flags:
+        return self.answers(day) == self.world.days[day].truth
+
     def accuracy(self, day: int) -> float:
-        answers = self.answers(day)
-        return float((answers == self.world.days[day].truth)[answers != NO_ANSWER].mean())
+        return float(self.right(day)[self.answers(day) != NO_ANSWER].mean())
 
-    def share_on_new_ground(self, day: int, name: str, new: bool = True) -> float:
-        """Of the seconds on the new ground, or else off it, the share that had a flag."""
-        return float(self.flags(day, name)[(self.world.days[day].truth == NEW_GROUND) == new].mean())
+    def novel_shares(self, day: int) -> tuple[float, float]:
+        """The share of the seconds that were called novel: on the new ground, and off it."""
+        novel = self.flags(day, "novel")
+        is_new = self.on_new_ground(day)
+        return float(novel[is_new].mean()), float(novel[~is_new].mean())
 
-    def fault_alarm(self) -> tuple[int, Prediction] | None:
-        """The seconds from the stone to the first alarm after it, and that alarm."""
-        for second, prediction in self.story.days[STONE].items():
-            if second >= STONE_AT and prediction.alarm:
-                return second + 1 - STONE_AT, prediction
-        return None
+
+def delay_after_stone(flags: Flags) -> int | None:
+    """The seconds from the stone to the first flag. 0 if one was up already, and None if none came."""
+    since_just_before = flags[STONE_AT - 1 :]
+    return int(since_just_before.argmax()) if since_just_before.any() else None
+
+
+def play(seed: int, out: Path) -> Outcome:
+    """The factory's logs, its bundle and the mower's state are left in `out`."""
+    runs = factory.write_logs(factory_drives(seed, GARDENS), out / "factory")
+    with ThreadPoolExecutor() as pool:
+        bundle = pool.submit(factory.train, runs, out / "mower")
+        world = make_world(seed)
+        _compile_kernels()
+    shutil.rmtree(out / "state", ignore_errors=True)  # of an earlier run
+    return Outcome(world, tell(bundle.result(), out / "state", world))
+
+
+def _compile_kernels() -> None:
+    """They would compile at their first use. Doing so while the factory trains shortens the first run."""
+    for kernel in (derive, predict, learn):
+        kernel.load(memory_type(discrete=False, einsums=False))

@@ -10,6 +10,8 @@ from edgepc_device.stream.results import Prediction, Question, Undone
 from examples.lawn_mower.first_days.world import Day, World
 
 QUESTIONS = 10
+# Being called novel only marks a place on the map, so the mower can afford more than the default of 1%.
+FALSE_ALARMS = 0.05
 SLIP = 3  # the question at which the owner presses the wrong button
 
 
@@ -31,14 +33,18 @@ class Story:
 
 def tell(bundle: Path, state: Path, world: World) -> Story:
     first, *later = world.days
-    with Stream.load(bundle, state, smooth=True, watch=True) as stream:
+    with switch_on(bundle, state) as stream:
         days = [mow(stream, first)]
         guessed = stream.consolidate().learned
         exchanges = ask_the_owner(stream, world)
     for day in later:  # The mower is switched off each night, and starts again from its state folder.
-        with Stream.load(bundle, state, smooth=True, watch=True) as stream:
+        with switch_on(bundle, state) as stream:
             days.append(mow(stream, day))
     return Story(days, guessed, exchanges)
+
+
+def switch_on(bundle: Path, state: Path) -> Stream:
+    return Stream.load(bundle, state, smooth=True, watch=True, false_alarms=FALSE_ALARMS)
 
 
 def mow(stream: Stream, day: Day) -> dict[int, Prediction]:
