@@ -55,6 +55,7 @@ print(json.dumps([psutil.Process().memory_info().rss, len(pickle.dumps(model))])
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder that holds shift/")
+    parser.add_argument("--quick", action="store_true", help="changes nothing; every benchmark takes it")
     episode = read_episodes(parser.parse_args().data, "terrain")[0]
     rows = json.dumps(
         [list(zip(X.tolist(), y.tolist(), strict=True)) for X, y in (episode.train, episode.stream)]

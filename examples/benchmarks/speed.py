@@ -98,6 +98,7 @@ def against_onnx(results: Results, name: str, bundle: Path, rows: Floats, *, tun
             "one row: time to read the parameters": duration(reading),
             "share of the call": f"{reading / row_seconds:.0%}",
             "batch: share of peak arithmetic": f"{arithmetic / batch_seconds:.0%}",
+            "that peak, billion a second": round(multiply_adds_per_second() / 1e9),
         }
     )
 
@@ -185,7 +186,6 @@ def main() -> None:
         if not arguments.quick:
             networks(results, arguments.data, Path(scratch))
     print(markdown(results.races), markdown(results.limits), sep="\n")
-    print(f"Peak: {multiply_adds_per_second() / 1e9:.0f} billion float32 multiply-adds a second.")
 
 
 if __name__ == "__main__":

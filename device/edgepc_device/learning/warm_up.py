@@ -7,6 +7,7 @@ from edgepc_device.inference.kernels.derive import derive
 from edgepc_device.inference.kernels.jit import Kernel
 from edgepc_device.inference.kernels.layout import memory_type
 from edgepc_device.inference.kernels.predict import predict, score
+from edgepc_device.inference.kernels.tiles import predict_batch
 from edgepc_device.learning.kernels import centroid, clustering, dependence, tree_flows
 from edgepc_device.learning.rules.base import Rule
 from edgepc_device.learning.rules.centroid import Centroid
@@ -26,12 +27,12 @@ _BUILDING_TREES = [
 _LEARNING: dict[type[Rule], list[Kernel]] = {
     Flow: [flow.learn],
     Centroid: [centroid.learn],
-    Grow: [score, clustering.add_clusters, *_BUILDING_TREES],
+    Grow: [score, predict_batch, clustering.add_clusters, *_BUILDING_TREES],
 }
 
 
 def warm_up(rule: Rule) -> None:
-    """Load or compile what this rule needs to answer row by row and to learn, and nothing else."""
+    """Load or compile what this rule needs to learn and to answer row by row, and nothing else."""
     (learning,) = (kernels for kind, kernels in _LEARNING.items() if isinstance(rule, kind))
     for kernel in _ANSWERING + learning:
         kernel.load(rule.engine.memory.type)
