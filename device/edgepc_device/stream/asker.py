@@ -30,7 +30,7 @@ class Asker:
         if not self._history.entries:
             return []
         stretches = self.stretches()
-        proba = self._learner.rule.engine.proba(stretches.rows)
+        proba = self._learner.rule.engine.without_batches().proba(stretches.rows)
         guesses = stretches.sums(proba).argmax(axis=1)
         questions = []
         for stretch in choose(stretches, proba, count):

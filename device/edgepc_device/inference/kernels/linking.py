@@ -11,8 +11,9 @@ from functools import cache
 from typing import Any, TypeVar
 
 from numba import types
-from numba.core import compiler, registry, untyped_passes
+from numba.core import compiler, registry, typed_passes, untyped_passes
 from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler_machinery import register_pass
 from numba.core.cpu_options import FastMathOptions
 from numba.core.typing.templates import AbstractTemplate, infer_global
 from numba.extending import lower_builtin
@@ -60,6 +61,18 @@ def teach_numba(
     lower_builtin(function, *only or [types.VarArg(types.Any)])(emit)
 
 
+@register_pass(mutates_CFG=False, analysis_only=False)
+class _ReleaseArrays(typed_passes.IRLegalization):
+    """numba marks where every variable dies. That matters only in a function that holds an array."""
+
+    _name = "release_arrays"
+
+    def run_pass(self, state: Any) -> bool:
+        models = state.targetctx.data_model_manager
+        holds_arrays = any(models[kind].contains_nrt_meminfo() for kind in set(state.typemap.values()))
+        return holds_arrays and super().run_pass(state)
+
+
 class _PlainCompiler(compiler.CompilerBase):
     """numba's compiler, less its search for closures, `with` blocks and other things that no kernel has."""
 
@@ -70,11 +83,16 @@ class _PlainCompiler(compiler.CompilerBase):
         untyped_passes.LiteralUnroll,
         untyped_passes.MakeFunctionToJitFunction,
         untyped_passes.WithLifting,
+        typed_passes.InlineOverloads,
     )
 
     def define_pipelines(self) -> list[Any]:
         pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
         pipeline.passes = [step for step in pipeline.passes if step[0] not in self._SKIPPED]
+        pipeline.passes = [
+            (_ReleaseArrays if step is typed_passes.IRLegalization else step, purpose)
+            for step, purpose in pipeline.passes
+        ]
         pipeline.finalize()
         return [pipeline]
 

@@ -19,7 +19,13 @@ from edgepc_device.learning.rules.base import Labels, Learned, Rule, local_branc
 from edgepc_device.learning.rules.bookkeeping import TrackRecord, log_odds, shifted
 from edgepc_device.learning.rules.forgetting import FORGETTING_STEPS, Forgetting, shed_of
 from edgepc_device.learning.rules.holdings import Holdings
-from edgepc_device.learning.rules.spread import next_pooling, pooled_spreads, spreads_of, with_spreads
+from edgepc_device.learning.rules.spread import (
+    Spreads,
+    next_pooling,
+    pooled_spreads,
+    spreads_of,
+    with_spreads,
+)
 from edgepc_device.learning.state import State
 from edgepc_device.model.circuit import Arrays, Circuit, Floats
 from edgepc_device.model.model import Branch, Model
@@ -137,13 +143,13 @@ class Flow(Rule):
             self._age(label, self._half_life)
         if head[record.SURPRISE] > record.SURPRISED:
             self._lighten()
-        circuit = self.circuit
         if head[record.LEARNED] >= head[record.POOLING_DUE]:
             head[record.POOLING_DUE] = next_pooling(int(head[record.LEARNED]))
-            circuit = self._with_pooled_spread()
+            if (pooled := self._with_pooled_spread()) is not self.circuit:
+                self.engine.take_spreads(pooled)
         has_grown = self._record.taught[label] >= self._record.tables[record.GROWTH_DUE, label]
-        if circuit is not self.circuit or has_grown or self._record.overruled != self.engine.model.overruled:
-            self.install(circuit)
+        if has_grown or self._record.overruled != self.engine.model.overruled:
+            self.install(self.circuit)
 
     def _age(self, label: int, half_life: float) -> None:
         unforgotten = self._record.tables[record.UNFORGOTTEN]
@@ -168,8 +174,12 @@ class Flow(Rule):
     def _factory_rows(self) -> Floats:
         return Holdings(self.bundle.factory.circuit).rows()
 
+    @cached_property
+    def _bundle_spreads(self) -> Spreads:
+        return spreads_of(self.bundle.branches[-1].circuit)
+
     def _with_pooled_spread(self) -> Circuit:
-        spreads = pooled_spreads(self.circuit, self.given, spreads_of(self.bundle.branches[-1].circuit))
+        spreads = pooled_spreads(self.circuit, self.given, self._bundle_spreads)
         return with_spreads(self.circuit, spreads) if spreads else self.circuit
 
     def _schedule(self) -> None:

@@ -7,7 +7,7 @@ the same few directions, so the scatter that any of them has learned is pooled i
 from __future__ import annotations
 
 from collections import defaultdict
-from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -23,6 +23,8 @@ LONGEST_INTERVAL = 16384
 
 Spreads = dict[tuple[int, ...], Floats]  # by the features of the leaves
 
+_triangle = cache(np.tril_indices)
+
 
 def _leaves_by_scope(circuit: Circuit) -> dict[tuple[int, ...], list[int]]:
     leaves = defaultdict(list)
@@ -33,7 +35,7 @@ def _leaves_by_scope(circuit: Circuit) -> dict[tuple[int, ...], list[int]]:
 
 def _scatter(moments: Floats, size: int) -> Floats:
     """For each unit's statistics: the lower triangle of the sums of products about its mean."""
-    rows, columns = np.tril_indices(size)
+    rows, columns = _triangle(size)
     counts = moments[:, COUNT, None]
     sums = moments[:, SUMS : SUMS + size]
     products = moments[:, SUMS + size :]
@@ -76,7 +78,7 @@ def with_spreads(circuit: Circuit, spreads: Spreads) -> Circuit:
         )
         for leaf in one_for_each_prior.values():
             priors[_spread_places(circuit, leaf)] = spread
-    return replace(circuit, priors=priors)
+    return circuit.with_priors(priors)
 
 
 def pooled_spreads(local: Circuit, given: Floats, originals: Spreads) -> Spreads:
@@ -101,7 +103,7 @@ def _pooled_spread(local: Circuit, given: Floats, leaves: list[int], original: F
     shares = MOST_ROWS / np.maximum(rows, MOST_ROWS)
     counted = shares @ rows
     floor = local.priors[local.prior_start[leaves[0]] + FLOOR]
-    is_diagonal = np.equal(*np.tril_indices(size))
+    is_diagonal = np.equal(*_triangle(size))
     scatter = shares @ (_scatter(moments, size) - _scatter(given_moments, size))
     ridge = counted * RIDGE_PER_FLOOR * floor * is_diagonal
     return (BUNDLE_ROWS * original + scatter + ridge) / (BUNDLE_ROWS + counted)
