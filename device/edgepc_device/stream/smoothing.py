@@ -2,37 +2,39 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from edgepc_device.model.model import Model
 from edgepc_device.model.notes.smoothing import Smoothing
+from edgepc_device.stream.kernels.smoothing import BELIEF, OWN, PRIOR, forward
 
 
 class ClassFilter:
-    """The forward pass of a hidden Markov model. It works on lists, which beat numpy at this size."""
+    """The forward pass of a hidden Markov model."""
 
     def __init__(self, smoothing: Smoothing) -> None:
-        self._change = smoothing.change
-        self._weight = smoothing.weight
+        self._change = float(smoothing.change)
+        self._weight = float(smoothing.weight)
+        self._forward = forward.unchecked
         self._model: Model | None = None
-        self._classes: object = None
-        self._prior: list[float] = []
-        self._belief: list[float] = []
+        self._make_table(0)
 
     def update(self, model: Model, proba: list[float], follows: bool) -> list[float]:
         """The probabilities given this row and those before it. A row that `follows` none starts afresh."""
         if model is not self._model:
-            follows = follows and model.classes.words == self._classes
+            if self._model is None or model.classes.words != self._model.classes.words:
+                follows = False
+                self._make_table(len(proba))
             self._model = model
-            self._classes = model.classes.words
-            self._prior = model.class_prior.tolist()
-        if follows:
-            change = self._change
-            stay = 1 - change
-            weight = self._weight
-            joint = [
-                (stay * believed + change * prior) * (own / prior) ** weight
-                for believed, prior, own in zip(self._belief, self._prior, proba, strict=True)
-            ]
-            total = sum(joint)
-            proba = [share / total for share in joint]
-        self._belief = proba
-        return proba
+            self._table[PRIOR] = model.class_prior
+        if not follows:
+            self._belief[:] = proba
+            return proba
+        self._own[:] = proba
+        self._forward(self._table, self._change, self._weight)
+        return self._belief.tolist()
+
+    def _make_table(self, classes: int) -> None:
+        self._table = np.zeros((3, classes))
+        self._belief = self._table[BELIEF]  # views
+        self._own = self._table[OWN]

@@ -32,7 +32,7 @@ LONGEST_WAIT = 20  # While a gauge is uneasy, rows wait longer. Beyond this they
 REVIEW = 10  # How often the causes of an alarm are looked for again, and the gauges noted for the next save.
 MOST_ACCEPTED = 50  # the latest rows of an alarm, which `accept` learns
 
-BLAMED_ROWS = 3  # Each costs two evaluations a feature.
+BLAMED_ROWS = 3  # Each costs two evaluations a feature, so the latest picks the suspects for the others.
 NAMED_SHARE = 0.5  # A feature is named if it has this share of the blame that the worst one has.
 MOST_UNDONE = 16  # acceptances that `undo` can reach
 
@@ -84,7 +84,10 @@ class Watch:
         self._gauges = Gauges(model, novelty.calibration, calibration)
         self._gauges.restore(learner.notes.get(GAUGES, {}), learner.classes.words)
         wandering = self._gauges.wandering
-        self._wandering_as_nan = np.where(wandering, np.nan, 0.0) if wandering.any() else None
+        self._has_wandering = bool(wandering.any())
+        self._wandering_as_nan = np.where(wandering, np.nan, 0.0)
+        self._wandering_cost = 0.0
+        self._cost_lasts = 0  # for how many more rows
         self._judge = judge.unchecked
         self._waiting: deque[tuple[Entry, bool]] = deque(maxlen=LONGEST_WAIT * self._gauges.memory)
         self._accepted: deque[_Acceptance] = deque(maxlen=MOST_UNDONE)
@@ -107,12 +110,13 @@ class Watch:
             self._gauges.start_run()
         self._latest_start = entry.start
         log_prob = prediction.log_prob
-        if self._wandering_as_nan is not None:
-            log_prob = self._learner.rule.engine.assess_row(entry.row + self._wandering_as_nan)[-1]
+        if self._has_wandering:
+            log_prob = self._steady_log_prob(entry, log_prob, unusual)
         if screened and self._report_stuck(prediction):
             log_prob = -math.inf
 
-        self._verdict = self._judge(*self._gauges.arrays, entry.row, log_prob, guess, self._teacher.frozen)
+        frozen = self._is_density and self._teacher.frozen  # A classifier's baselines never follow.
+        self._verdict = self._judge(*self._gauges.arrays, entry.row, log_prob, guess, frozen)
         prediction.alarm = alarm = self._verdict == ALARM
         if alarm or self.alarm:
             self._follow_alarm(entry, prediction)
@@ -185,6 +189,21 @@ class Watch:
         self._waiting.clear()
         self.alarm = False
 
+    def _steady_log_prob(self, entry: Entry, log_prob: float, unusual: bool) -> float:
+        """A row's log p(x) without the wandering features.
+
+        Finding that takes a second evaluation. These features move slowly, so while all is well,
+        a classifier takes them to cost the same for some rows.
+        """
+        is_routine = entry.follows and self._verdict == CALM and not (unusual or self._is_density)
+        if is_routine and self._cost_lasts:
+            self._cost_lasts -= 1
+            return log_prob + self._wandering_cost
+        steady = self._learner.rule.engine.assess_row(entry.row + self._wandering_as_nan)[-1]
+        self._wandering_cost = steady - log_prob
+        self._cost_lasts = self._gauges.memory if is_routine else 0
+        return steady
+
     def _report_stuck(self, prediction: Prediction) -> bool:
         """Name the stuck signals. Returns whether they are so many that this is a fault in itself."""
         stuck = self._stuck.named()
@@ -229,13 +248,16 @@ class Watch:
         schema = self._learner.schema
         before = islice(reversed(self._history.entries), BLAMED_ROWS - 1)
         blame = np.zeros(len(schema))
+        log_prob = self._learner.rule.engine.without_batches().log_prob
+        suspects = np.arange(len(schema))
         for row in self._without_wandering([entry, *before]):
-            seen = np.flatnonzero(~np.isnan(row))
+            seen = suspects[~np.isnan(row[suspects])]
             if len(seen):
-                blame[seen] += self._novelty.blame(row, seen, self._learner.rule.engine.log_prob)
-        worst_first = np.argsort(-blame)[:MOST_NAMED]
-        enough = min(NAMED_SHARE * blame.max(), blame.max())
-        return [schema.features[index].name for index in worst_first if blame[index] >= enough]
+                blame[seen] += self._novelty.blame(row, seen, log_prob)
+                suspects = suspects[np.argsort(-blame[suspects])[:MOST_NAMED]]
+        worst = blame[suspects[0]]
+        enough = min(NAMED_SHARE * worst, worst)
+        return [schema.features[index].name for index in suspects if blame[index] >= enough]
 
     def _without_wandering(self, entries: Sequence[Entry]) -> Floats:
         return np.where(self._gauges.wandering, np.nan, np.vstack([entry.row for entry in entries]))
@@ -246,7 +268,7 @@ class Watch:
             before = self._gauges.saved(self._learner.classes.words)
             self._accepted.append(_Acceptance(learned[-1], learned[-1].lesson, before))
         if normal:
-            engine = self._learner.rule.engine
+            engine = self._learner.rule.engine.without_batches()
             rows = np.vstack([entry.row for entry in normal])
             steady = self._without_wandering(normal)
             surprises = self._novelty.calibration.surprise(steady, engine.log_prob(steady))
