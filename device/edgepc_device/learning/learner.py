@@ -145,10 +145,15 @@ class Learner:
             for label in labels.tolist():
                 self.class_rows[label] += 1
 
-    def guess(self, guesses: Branch | None) -> None:
-        """Replace what was learned with no labels, or drop it. `learning/guesses.py` makes the branch."""
+    def check_takes_guesses(self) -> None:
+        if not self.classes:
+            raise ValueError("this bundle is a density model, which learns every row without being asked")
         if not self.rule.TAKES_GUESSES:
             raise ValueError(f"the rule {self.rule_name!r} cannot learn without labels: use the rule 'flow'")
+
+    def guess(self, guesses: Branch | None) -> None:
+        """Replace what was learned with no labels, or drop it. `learning/guesses.py` makes the branch."""
+        self.check_takes_guesses()
         if guesses is not None and not self.rule.started:
             self.rule.start()
         if self.rule.started:

@@ -56,6 +56,6 @@ class Asker:
         """The history, which must not be empty, cut up."""
         if self._stretches is None or self._cut_at != self._history.added:
             self._stretches = None  # Let the old ones go first.
-            self._stretches = Stretches.of(self._history, self._learner.rule.bundle)
+            self._stretches = Stretches.of(self._history, self._learner.rule)
             self._cut_at = self._history.added
         return self._stretches

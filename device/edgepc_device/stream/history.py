@@ -16,6 +16,7 @@ CLOCK_JUMP = 1.0  # a row this many seconds older than the one before it is on a
 # A gap is a pause of more than this many seconds, which is also this many times the usual step.
 SHORTEST_GAP = 1.0
 GAP_STEPS = 3.0
+RECENT_STEPS = 16  # that the usual step is taken from
 
 
 @dataclass(slots=True, eq=False)
@@ -38,7 +39,7 @@ class History:
         self.entries: deque[Entry] = deque()
         self._by_id: dict[str, Entry] = {}
         self.added = 0  # rows since the start
-        self._step = self._step_before = math.inf  # in seconds, between the latest rows
+        self._steps: deque[float] = deque(maxlen=RECENT_STEPS)  # in seconds, between the latest rows
         self._expired_at = -math.inf  # the start of the last row that left
 
     def continues(self, start: float) -> bool:
@@ -49,14 +50,18 @@ class History:
         step = start - latest.start
         if step <= SHORTEST_GAP:
             return step >= -CLOCK_JUMP
-        usual = latest.end - latest.start or min(self._step, self._step_before)
-        return step <= GAP_STEPS * usual < math.inf
+        usual = latest.end - latest.start or self._usual_step()
+        return step <= GAP_STEPS * usual
+
+    def _usual_step(self) -> float:
+        """The upper quartile, so that rows may come in bursts or at random, and a few gaps do not count."""
+        steps = sorted(self._steps)
+        return steps[(len(steps) - 1) * 3 // 4] if steps else 0.0
 
     def add(self, entry: Entry) -> None:
         self.added += 1
         if self.entries:
-            self._step_before = self._step
-            self._step = entry.start - self.entries[-1].start
+            self._steps.append(entry.start - self.entries[-1].start)
         if len(self.entries) == self.capacity:
             old = self.entries.popleft()
             self._expired_at = old.start

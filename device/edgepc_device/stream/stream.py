@@ -26,6 +26,11 @@ class Stream:
     It does what `edgepc-agent` does, inside your own program. Make one with `load`, use it from one thread,
     and `close` it at the end. A call that raises `ValueError` has changed nothing.
 
+    Attributes
+    ----------
+    classes : list
+        The labels. Those learned on the device come last. Empty for a density.
+
     Examples
     --------
     >>> with Stream.load("mower", state="state", smooth=True) as stream:
@@ -91,8 +96,19 @@ class Stream:
         gate : str, optional
             A signal, or a field of the rows, that is 0 or false while the robot is parked.
             Rows are then only predicted. The model need not use it.
-        half_life, budget : optional
-            As in `Runtime.load`.
+        half_life : float, optional
+            For "flow": a row counts half once its class has learned this many more.
+        budget : int, optional
+            For "grow": the most bytes that the growing circuit may take.
+
+        Returns
+        -------
+        Stream
+
+        Raises
+        ------
+        ValueError
+            If the bundle or the state is unusable, or another stream holds the state folder.
         """
         settings = StreamSettings(
             smooth=smooth,
@@ -139,6 +155,10 @@ class Stream:
             Its class. One that is not known yet starts a new class.
         explain : bool
             Name the features that make the row novel.
+
+        Returns
+        -------
+        Prediction
         """
         row_id = word(id, '"id"')
         label = self._checked_label(label)
@@ -168,7 +188,8 @@ class Stream:
 
         Returns
         -------
-        The prediction for the window that these samples close, or None if they close none.
+        Prediction or None
+            For the window that these samples close. None if they close none.
         """
         stamp = None if t is None else number(t, '"t"')
         moment = self.arrival() if stamp is None else stamp
@@ -198,8 +219,14 @@ class Stream:
 
         Parameters
         ----------
-        x, explain
-            As in `row`.
+        x : dict, list or array
+            The features, as in `row`.
+        explain : bool
+            Name the features that make the row novel.
+
+        Returns
+        -------
+        Prediction
         """
         if self.gate:
             _, x = self.gate.split(x)
@@ -232,6 +259,10 @@ class Stream:
             With `id`: also the rows around it that look like the same ground.
         correct : bool
             Replace the label of rows that already have another.
+
+        Returns
+        -------
+        Taught
         """
         known = self._checked_label(label)
         if known is None:
@@ -267,6 +298,11 @@ class Stream:
         ----------
         count : int
             The most questions to return, up to 100.
+
+        Returns
+        -------
+        list of Question
+            Empty when there is nothing to ask.
         """
         return self._teacher.asker.questions(count)
 
@@ -296,6 +332,10 @@ class Stream:
         ----------
         id : str or number
             A row in the history.
+
+        Returns
+        -------
+        list of str
         """
         return self._path.surprising(self.history.find(id).row)
 

@@ -1,6 +1,7 @@
 """Cutting the history into stretches: runs of rows that look like the same ground.
 
-The cuts rest on the rows alone and not on the model, which is at its worst on new ground.
+The cuts rest on the rows and not on the model, which is at its worst on new ground. Only where the class
+changes too quickly for that does the model have a say: see `restless.py`.
 """
 
 from __future__ import annotations
@@ -11,9 +12,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from edgepc_device.learning.rules.base import Rule
 from edgepc_device.model.circuit import Floats, Ints
-from edgepc_device.model.model import Model
 from edgepc_device.stream.history import Entry, History
+from edgepc_device.stream.restless import restless_changes
 
 MOST_FEATURES = 128  # Wider rows are projected onto this many random directions first.
 MOST_DIRECTIONS = 8  # in which the ground is followed. Later ones add more noise than they tell
@@ -43,11 +45,13 @@ class Stretches:
     lag: int  # from a row to the nearest one that shares no samples with it
 
     @classmethod
-    def of(cls, history: History, bundle: Model) -> Stretches:
+    def of(cls, history: History, rule: Rule) -> Stretches:
+        bundle = rule.bundle
         entries = list(history.entries)
         rows = np.concatenate([entry.row for entry in entries])
-        follows = np.array([entry.follows for entry in entries])
         lag = round(1 / bundle.notes.fresh_share)
+        follows = np.array([entry.follows for entry in entries])
+        follows &= ~restless_changes(rule.engine.proba(rows), lag)
         values = _filled(bundle.factory.circuit.inputs.learnable(rows))
         points = _slow_directions(values, follows, lag)
         return cls(entries, rows, points, _best_cuts(points, follows, lag), lag)

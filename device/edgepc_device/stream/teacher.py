@@ -100,8 +100,7 @@ class Teacher:
 
     def consolidate(self) -> Taught:
         """Guess the classes of the history's rows, and learn those guesses in place of any earlier ones."""
-        if not self._learner.classes:
-            raise ValueError("this bundle is a density model, which learns every row without being asked")
+        self._learner.check_takes_guesses()
         if self.frozen or not self._history.entries:
             return Taught(0, frozen=self.frozen)
         rule = self._learner.rule

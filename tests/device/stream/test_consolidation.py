@@ -34,6 +34,12 @@ def test_a_day_on_one_ground_teaches_nothing(bundle):
     assert Stream.load(bundle).consolidate().learned == 0
 
 
+@pytest.mark.parametrize("rule", ["centroid", "grow"])
+def test_a_rule_that_keeps_no_guesses_says_so_whatever_the_day(bundle, rule):
+    with pytest.raises(ValueError, match="use the rule 'flow'"):
+        Stream.load(bundle, rule=rule).consolidate()
+
+
 @pytest.mark.parametrize("way", [Stream.drop_guesses, Stream.undo, Stream.reset])
 def test_guesses_can_be_dropped(bundle, way):
     stream = after_a_day(bundle)

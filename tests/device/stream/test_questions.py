@@ -5,7 +5,7 @@ import pytest
 
 from edgepc_device import Stream
 from support.agent import session_for, talk
-from support.days import GROUNDS, accuracy, day, drive
+from support.days import GROUNDS, accuracy, day, drive, probabilities
 
 
 @pytest.fixture
@@ -69,6 +69,54 @@ def test_a_stretch_ends_at_a_gap_and_at_another_label(stream):
     stream.label("gravel", id=4)
     taught = stream.label("grass", id=10, stretch=True)
     assert (taught.learned, taught.start, taught.end) == (15, 5, 19)
+
+
+@pytest.mark.parametrize("stay", [1, 2])
+@pytest.mark.parametrize("steady_rows", [0, 240])
+def test_an_answer_stays_with_its_class_where_classes_change_at_nearly_every_row(stream, stay, steady_rows):
+    values, labels = day(12, 20)
+    stays = np.arange(240).reshape(-1, stay)
+    order = np.concatenate([np.arange(steady_rows), np.random.default_rng(0).permutation(stays).ravel()])
+    drive(stream, values[order])
+    labels = labels[order]
+    for row in range(5, len(order), 40):
+        taught = stream.label(labels[row], id=row, stretch=True)
+        assert set(labels[int(taught.start) : int(taught.end) + 1]) == {labels[row]}
+        assert taught.learned == 20 or row >= steady_rows
+
+
+@pytest.mark.parametrize("steps", [[0.0, 0.0, 6.0], [0.5, 4.0, 1.0, 9.0, 5.0]], ids=["bursts", "uneven"])
+def test_rows_that_come_unevenly_are_one_stretch_up_to_a_real_gap(stream, steps):
+    times = np.cumsum(np.resize(steps, 50))
+    times[40:] += 600
+    for index, row in enumerate(day(1, 50)[0]):
+        stream.row(row, id=index, t=times[index])
+    taught = stream.label("grass", id=30, stretch=True)
+    assert taught.start <= times[16] and taught.end == times[39]
+
+
+def test_rows_with_no_times_are_one_sequence(stream):
+    values, labels = day(3)
+    stream.arrival = iter(np.arange(100) / 100).__next__
+    for index, row in enumerate(values):
+        stream.row(row, id=index)
+    learned = [
+        stream.label(labels[each.id], id=each.id, stretch=True).learned for each in stream.questions(9)
+    ]
+    assert learned == [20, 20, 20]
+
+
+@pytest.mark.parametrize("rule", ["flow", "centroid", "grow"])
+def test_every_rule_learns_from_answers_and_takes_them_back(bundle, rule):
+    stream = Stream.load(bundle, rule=rule)
+    values, labels = day(shift=5.0)
+    drive(stream, values)
+    before = probabilities(stream, values)
+    for question in stream.questions(3):
+        stream.label(labels[question.id], id=question.id, stretch=True)
+    assert stream.status()["classes"] == dict.fromkeys(GROUNDS, 20)
+    assert [stream.undo().rows for _ in range(3)] == [20, 20, 20]
+    np.testing.assert_allclose(probabilities(stream, values), before, atol=1e-6)
 
 
 def test_a_row_of_a_stretch_can_be_given_another_label(stream):

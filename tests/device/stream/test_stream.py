@@ -1,6 +1,7 @@
 """`Stream` inside a program. The agent's tests cover what both do. All data here is simulated."""
 
 import inspect
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -66,8 +67,10 @@ def test_it_saves_as_rows_come_and_holds_the_folder_until_it_is_closed(bundle, t
     assert Stream.load(bundle, tmp_path).status()["updates"] == 2
 
 
-def test_every_parameter_is_described():
-    for name, method in inspect.getmembers(Stream, inspect.isroutine):
+@pytest.mark.parametrize("public", [Stream, Runtime])
+def test_every_parameter_is_described(public):
+    for name, method in inspect.getmembers(public, inspect.isroutine):
         if not name.startswith("_"):
-            parameters = set(inspect.signature(method).parameters) - {"self"}
-            assert [parameter for parameter in parameters if parameter not in method.__doc__] == []
+            headings = re.findall(r"^([\w, ]+) : ", inspect.getdoc(method), re.MULTILINE)
+            described = {parameter for heading in headings for parameter in heading.split(", ")}
+            assert described >= set(inspect.signature(method).parameters) - {"self"}, name
