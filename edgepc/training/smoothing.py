@@ -15,7 +15,7 @@ from edgepc_device.model.notes.smoothing import Smoothing
 LONGEST_STAY = 15
 # Neighbouring rows are alike, and so are their mistakes. A filter that expected changes only as often as
 # they come would make a run of mistakes firm. It does best when it expects them this many times as often.
-CAUTION = 3.0
+CAUTION = 4.0
 STANDARD_ERRORS = 2.0  # by which another candidate must be better than that
 FEWEST_ROWS = 100  # Fewer say too little, and the usual smoothing is safer.
 MOST_ROWS = 4000
