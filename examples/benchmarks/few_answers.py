@@ -11,8 +11,10 @@ import logging
 import tempfile
 import time
 import tracemalloc
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +23,7 @@ import pandas as pd
 from edgepc import CircuitClassifier
 from edgepc_device import Runtime, Stream
 from edgepc_device.frontends.signals import Signals
-from edgepc_device.model.circuit import Floats
+from edgepc_device.model.circuit import Floats, Ints
 from edgepc_device.model.vocabulary import Word
 from edgepc_device.storage.bundle import read_bundle
 from examples.benchmarks.shift_sets import Table, read_episodes
@@ -89,6 +91,26 @@ def people_episodes(data: Path, folder: Path) -> Iterator[Episode]:
         yield bundle, logged_day(bundle, first, 0), logged_day(bundle, second, 1e6)
 
 
+def odd_episodes(episode: Episode) -> dict[str, Episode]:
+    """The same episode, with first days that do not suit stretches or balancing."""
+    bundle, day, later = episode
+    rng = np.random.default_rng(0)
+    classes, labels = np.unique(np.array(day.labels), return_inverse=True)
+    ranks = rng.permutation(len(classes))[labels]
+
+    def of_rows(rows: Ints) -> Episode:
+        return bundle, Day(day.rows[rows], day.times[: len(rows)], [day.labels[row] for row in rows]), later
+
+    return {
+        "has its rows in a random order": of_rows(rng.permutation(len(labels))),
+        "keeps half as much of each class as of the one before": of_rows(
+            np.flatnonzero(rng.random(len(labels)) < 0.5**ranks)
+        ),
+        "lacks two classes": of_rows(np.flatnonzero(ranks >= 2)),
+        "has one class": of_rows(np.flatnonzero(ranks == 0)),
+    }
+
+
 def label_at_random(stream: Stream, day: Day, count: int) -> None:
     known = [(row, label) for row, label in enumerate(day.labels) if label is not None]
     for index in np.random.default_rng(0).permutation(len(known))[:count]:
@@ -121,6 +143,7 @@ WAYS = {
     "6 asked": Way(answer_questions, 6, smooth=True),
     "all": Way(label_at_random, HISTORY),
 }
+ODD_WAYS = ("smoothed", "no labels", "2 random", "2 asked")
 
 
 def drive(stream: Stream, day: Day) -> list[Word | None]:
@@ -163,30 +186,40 @@ def question_cost(episode: Episode) -> dict[str, object]:
     }
 
 
+def score_line(scores: list[list[float]], ways: Iterable[str]) -> dict[str, object]:
+    return {way: f"{score:.1f}" for way, score in zip(ways, np.mean(scores, axis=0), strict=True)}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m examples.benchmarks.few_answers", description=__doc__)
     parser.add_argument("--data", type=Path, required=True, metavar="DIR")
-    parser.add_argument("--quick", action="store_true", help="two episodes of each set")
+    parser.add_argument("--quick", action="store_true", help="one episode of each set")
     arguments = parser.parse_args()
     logging.getLogger("edgepc_device").setLevel(logging.ERROR)
-    means, costs = {}, []
+    scores = defaultdict(list)  # by set: each episode's accuracy for each way
+    odd_scores = defaultdict(list)  # the same, by the kind of day
+    costs = []
     with tempfile.TemporaryDirectory() as work:
         sets = {
-            name: table_episodes(arguments.data, name, Path(work)) for name in ("terrain", "garden_objects")
+            "terrain": table_episodes(arguments.data, "terrain", Path(work)),
+            "garden_objects": table_episodes(arguments.data, "garden_objects", Path(work)),
+            "hapt": people_episodes(arguments.data, Path(work)),
         }
-        for name, episodes in (sets | {"hapt": people_episodes(arguments.data, Path(work))}).items():
-            scores = []
-            for episode in episodes:
-                scores.append([accuracy(way, episode) for way in WAYS.values()])
-                if len(scores) == 1:
+        for name, episodes in sets.items():
+            for episode in islice(episodes, 1 if arguments.quick else None):
+                if name not in scores:
                     costs.append({"set": name} | question_cost(episode))
-                if arguments.quick and len(scores) == 2:
-                    break
-            means[name] = np.mean(scores, axis=0)
-    means["mean"] = np.mean(list(means.values()), axis=0)
-    cells = {name: (f"{score:.1f}" for score in scores) for name, scores in means.items()}
-    print(markdown([{"set": name, **dict(zip(WAYS, line, strict=True))} for name, line in cells.items()]))
-    print(markdown(costs))
+                scores[name].append([accuracy(way, episode) for way in WAYS.values()])
+                if name == "terrain":
+                    for kind, odd in odd_episodes(episode).items():
+                        odd_scores[kind].append([accuracy(WAYS[way], odd) for way in ODD_WAYS])
+    scores["mean"] = [np.mean(own, axis=0).tolist() for own in scores.values()]
+    tables = [
+        [{"set": name} | score_line(own, WAYS) for name, own in scores.items()],
+        [{"the first day": kind} | score_line(own, ODD_WAYS) for kind, own in odd_scores.items()],
+        costs,
+    ]
+    print("\n\n".join(markdown(table).strip() for table in tables))
 
 
 if __name__ == "__main__":

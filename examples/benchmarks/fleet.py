@@ -26,7 +26,7 @@ from examples.benchmarks.shift_sets import Episode, Table, read_episodes
 from examples.tables import markdown
 
 DEVICES = 4
-SEEDS = 4  # of training, for each episode
+SEEDS = 2  # of training, for each episode
 COUNTS = (10, 100, 1000)
 ROWS_PER_STATE = 50
 
@@ -68,22 +68,22 @@ def accuracies(episode: Episode, seed: int, work: Path) -> dict[str, float]:
     }
 
 
-def costs(episode: Episode, work: Path) -> list[dict[str, object]]:
+def costs(episode: Episode, counts: tuple[int, ...], work: Path) -> list[dict[str, object]]:
     rng = np.random.default_rng(0)
     path = work / "bundle"
     CircuitClassifier(random_state=0).fit(*episode.train).export(path)
-    draws = rng.integers(len(episode.stream[1]), size=(max(COUNTS), ROWS_PER_STATE))
+    draws = rng.integers(len(episode.stream[1]), size=(max(counts), ROWS_PER_STATE))
     states = [device(path, work / f"state{n}", part(episode.stream, rows)) for n, rows in enumerate(draws)]
     with ProcessPoolExecutor(1, get_context("spawn")) as fresh:  # whose peak memory is the merge's alone
-        return fresh.submit(measure, path, states).result()
+        return fresh.submit(measure, path, states, counts).result()
 
 
-def measure(path: Path, states: list[Path]) -> list[dict[str, object]]:
+def measure(path: Path, states: list[Path], counts: tuple[int, ...]) -> list[dict[str, object]]:
     bundle = read_bundle(path)
     size = sum(file.stat().st_size for file in states[0].iterdir())
     merge(bundle, states[:2])
     lines: list[dict[str, object]] = []
-    for count in COUNTS:
+    for count in counts:
         start = time.process_time()
         merge(bundle, states[:count])
         seconds = time.process_time() - start
@@ -103,7 +103,10 @@ def measure(path: Path, states: list[Path]) -> list[dict[str, object]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True, help="the folder that holds shift/terrain.npz")
-    episodes = read_episodes(parser.parse_args().data, "terrain")
+    parser.add_argument("--quick", action="store_true", help="one episode, and 100 states at most")
+    arguments = parser.parse_args()
+    episodes = read_episodes(arguments.data, "terrain")[: 1 if arguments.quick else None]
+    counts = COUNTS[:-1] if arguments.quick else COUNTS
     results = []
     for episode, seed in product(episodes, range(SEEDS)):
         with tempfile.TemporaryDirectory() as work:
@@ -113,7 +116,7 @@ def main() -> None:
         markdown([{"terrain": name, "accuracy": f"{mean:.1%}"} for name, mean in means.items()]), flush=True
     )
     with tempfile.TemporaryDirectory() as work:
-        print(markdown(costs(episodes[0], Path(work))))
+        print(markdown(costs(episodes[0], counts, Path(work))))
 
 
 if __name__ == "__main__":

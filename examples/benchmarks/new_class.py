@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import tempfile
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -54,12 +55,12 @@ def from_scattered_rows(X: Floats, y: Ints, new: int, seed: int) -> list[list[tu
     return results
 
 
-def scattered_table(data: Path) -> list[dict[str, object]]:
+def scattered_table(data: Path, seeds: int) -> list[dict[str, object]]:
     episode = read_episodes(data, "terrain")[0]
     X, y = map(np.concatenate, zip(*vars(episode).values(), strict=True))
     terrains = np.unique(y).tolist()
     means = np.mean(
-        [from_scattered_rows(X, y, new, seed) for new in terrains for seed in range(SEEDS)], axis=0
+        [from_scattered_rows(X, y, new, seed) for new in terrains for seed in range(seeds)], axis=0
     )
     table = []
     for rule, scores in zip(RULES, means, strict=True):
@@ -83,18 +84,19 @@ def from_one_run(X: Floats, y: Ints, runs: Ints, new: int) -> Iterator[tuple[flo
                 yield teach(Runtime.load(folder), X[runs == run][:CONSECUTIVE], new, (X[test], y[test]))
 
 
-def by_run_table(data: Path) -> list[dict[str, object]]:
+def by_run_table(data: Path, most_presses: int | None) -> list[dict[str, object]]:
     windows = borealtc_windows(data)
     X = np.ascontiguousarray(windows.X, np.float64)
     names, y = np.unique(np.asarray(windows.y), return_inverse=True)
     runs = np.unique(np.asarray(windows.groups), return_inverse=True)[1]
     scores = {}
     for new, name in enumerate(names):
-        recalls, losses = np.transpose(list(from_one_run(X, y, runs, new)))
+        recalls, losses = np.transpose(list(islice(from_one_run(X, y, runs, new), most_presses)))
         scores[name] = [recalls.mean(), losses.mean(), losses.max()]
     scores["mean"] = np.mean(list(scores.values()), axis=0)
     columns = ("recall on other runs, %", "points lost", "points lost at worst")
-    return [{"left out": name} | dict(zip(columns, line, strict=True)) for name, line in scores.items()]
+    cells = {name: [f"{score:.1f}" for score in line] for name, line in scores.items()}
+    return [{"left out": name} | dict(zip(columns, line, strict=True)) for name, line in cells.items()]
 
 
 def main() -> None:
@@ -102,9 +104,10 @@ def main() -> None:
     parser.add_argument(
         "--data", type=Path, required=True, help="the folder that holds shift/ and borealtc_signals.npz"
     )
-    data = parser.parse_args().data
-    print(markdown(scattered_table(data)), flush=True)
-    print(markdown(by_run_table(data)))
+    parser.add_argument("--quick", action="store_true", help="one seed, and one press for each terrain")
+    arguments = parser.parse_args()
+    print(markdown(scattered_table(arguments.data, seeds=1 if arguments.quick else SEEDS)), flush=True)
+    print(markdown(by_run_table(arguments.data, most_presses=1 if arguments.quick else None)))
 
 
 if __name__ == "__main__":

@@ -91,14 +91,15 @@ def main() -> None:
     parser.add_argument(
         "--sets", nargs="+", choices=SETS, default=["terrain", "garden_objects"], help="default: %(default)s"
     )
+    parser.add_argument("--quick", action="store_true", help="one episode of each set")
     arguments = parser.parse_args()
     table = []
     for name in arguments.sets:
         results = []
-        for episode in read_episodes(arguments.data, name):
+        for episode in read_episodes(arguments.data, name)[: 1 if arguments.quick else None]:
             with tempfile.TemporaryDirectory() as work:
                 results.append(measure(episode, Path(work)))
-        means = {column: float(np.mean([result[column] for result in results])) for column in results[0]}
+        means = {column: f"{np.mean([result[column] for result in results]):.1f}" for column in results[0]}
         table.append({"set": name} | means)
     print(markdown(table))
 
