@@ -58,12 +58,12 @@ class Contestant:
     def _compile(self, compiler: Sequence[object], name: str) -> Path:
         sources = [HERE / "contest.c", HERE / self.source, *sorted(self.folder.glob("*.c"))]
         includes = [f"-I{folder}" for folder in (self.folder, FIRMWARE, *self.includes)]
-        run(*compiler, "-std=gnu99", "-O2", *includes, *sources, "-lm", "-o", self.folder / name)
+        run(*compiler, "-std=gnu99", *includes, *sources, "-lm", "-o", self.folder / name)
         return self.folder / name
 
     @cached_property
     def _firmware(self) -> Path:
-        return self._compile(["arm-none-eabi-gcc", *_CHIP, *_SECTIONS, *_BOARD], "firmware.elf")
+        return self._compile(["arm-none-eabi-gcc", "-O2", *_CHIP, *_SECTIONS, *_BOARD], "firmware.elf")
 
     def size(self) -> Size:
         """Of the whole firmware."""

@@ -16,7 +16,8 @@ from examples.benchmarks.shift_sets import Episode
 
 STEPS = 256  # to a standard deviation
 LIMIT = 8 * STEPS  # keeps emlearn's squared distances within 32 bits
-FIRST_TREES = 20  # from whose size that of more trees is guessed
+SAMPLE_TREES = 5  # from whose size that of more trees is guessed
+LEAF_ROWS = (1, 4, 16)  # the fewest training rows in a leaf
 NEIGHBOUR_COUNTS = (1, 3, 5, 9, 15)
 ITEM_BYTES = 2 + 8  # beside a row's values: its label, and its entry in the list of distances
 
@@ -40,24 +41,38 @@ def _quantiser(episode: Episode, folder: Path) -> Callable[[Floats], Ints]:
 
 
 def forest(episode: Episode, folder: Path, flash: int, overhead: int) -> Contestant:
-    """As many trees as fit, written out as code, which is emlearn's fastest form."""
+    """As many trees as fit, written out as code, which is emlearn's fastest form.
+
+    Larger leaves make room for more trees. It gets the size of leaf that is best on the stream.
+    """
     quantise = _quantiser(episode, folder)
     x, y = episode.train
+    stream_x, stream_y = episode.stream
 
-    def build(trees: int) -> tuple[Contestant, int]:
-        fitted = RandomForestClassifier(trees, random_state=0).fit(quantise(x), y)
+    def grow(trees: int, leaf_rows: int) -> RandomForestClassifier:
+        return RandomForestClassifier(trees, min_samples_leaf=leaf_rows, random_state=0).fit(quantise(x), y)
+
+    def build(fitted: RandomForestClassifier) -> tuple[Contestant, int]:
         converted = emlearn.convert(fitted, method="inline", dtype="int16_t")
         converted.save(file=str(folder / "trees.h"), name="trees", include_proba=False)
         contestant = Contestant("forest.c", folder, [Path(emlearn.includedir)])
         return contestant, contestant.size().flash - overhead
 
-    trees = FIRST_TREES
-    contestant, size = build(trees)
-    while True:
-        trees = trees * flash // size
-        contestant, size = build(trees)
+    samples = [grow(SAMPLE_TREES, leaf_rows) for leaf_rows in LEAF_ROWS]
+    _, size = build(samples[0])
+    room = _nodes(samples[0]) * flash // size
+    forests = [grow(SAMPLE_TREES * room // _nodes(sample), sample.min_samples_leaf) for sample in samples]
+    best = max(forests, key=lambda fitted: fitted.score(quantise(stream_x), stream_y))
+    _, size = build(best)
+    while True:  # The first pass may add trees, and any others take some away.
+        best = grow(best.n_estimators * flash // size, best.min_samples_leaf)
+        contestant, size = build(best)
         if size <= flash:
             return contestant
+
+
+def _nodes(fitted: RandomForestClassifier) -> int:
+    return sum(tree.tree_.node_count for tree in fitted.estimators_)
 
 
 def neighbours(episode: Episode, folder: Path, ram: int) -> Contestant:
