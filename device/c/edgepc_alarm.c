@@ -26,6 +26,12 @@ static int is_novel(edgepc_state *state, const float *x)
     return surprise_beyond(state, x, edgepc_novel_surprise) > state->saved.gauges.allowance;
 }
 
+/* Every novel row is unusual too. */
+static int is_unusual(edgepc_state *state, const float *x)
+{
+    return surprise_beyond(state, x, edgepc_unusual_surprise) > state->saved.gauges.allowance;
+}
+
 /* What the gauge takes, which leaves out the features that wander. */
 static float steady_surprise(edgepc_state *state, const float *x)
 {
@@ -60,7 +66,7 @@ int edgepc_watch(edgepc_state *state, float *x, float *proba, edgepc_verdict *ve
     }
     verdict->alarm = edgepc_unease(state) == EDGEPC_ALARM;
     verdict->novel = is_novel(state, x);
-    verdict->sure = !EDGEPC_IS_DENSITY && is_confident && !verdict->alarm && !verdict->novel;
+    verdict->sure = !EDGEPC_IS_DENSITY && is_confident && !verdict->alarm && !is_unusual(state, x);
     return best;
 }
 

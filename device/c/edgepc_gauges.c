@@ -11,10 +11,10 @@ static float within(float value, float low, float high)
     return edgepc_smaller(edgepc_larger(value, low), high);
 }
 
-static void move(edgepc_gauge *gauge, float step)
+static void move(edgepc_gauge *gauge, float step, float lowered_below)
 {
     gauge->level += (step - gauge->level) / EDGEPC_MEMORY;
-    gauge->raised = fabsf(gauge->level) > (gauge->raised ? EDGEPC_CALM_BELOW : EDGEPC_RAISED_ABOVE);
+    gauge->raised = fabsf(gauge->level) > (gauge->raised ? lowered_below : EDGEPC_RAISED_ABOVE);
 }
 
 static int unease_of(const edgepc_gauge *gauge)
@@ -70,7 +70,7 @@ static void watch_feature(edgepc_state *state, int index, float value)
     }
     const float step =
         within((value - own->baseline) / band->tolerance, -EDGEPC_LARGEST_STEP, EDGEPC_LARGEST_STEP);
-    move(&own->gauge, step);
+    move(&own->gauge, step, EDGEPC_FEATURE_LOWERED_BELOW);
     note_recent(&state->watching.recent[index], value);
     if (!is_settling && !own->gauge.raised) {
         follow(band, own, step);
@@ -95,7 +95,7 @@ void edgepc_watch_surprise(edgepc_state *state, float surprise, int guess)
     /* Rows that are more familiar than usual raise no alarm. */
     const float excess = surprise - gauges->baselines[guess];
     const float step = within(excess / EDGEPC_TOLERANCE, -EDGEPC_CALM_BELOW, EDGEPC_LARGEST_STEP);
-    move(&gauges->surprise, step);
+    move(&gauges->surprise, step, EDGEPC_CALM_BELOW);
     if (isfinite(surprise)) {
         note_recent(&state->watching.recent_surprise, surprise);
         state->watching.guess = guess;

@@ -31,10 +31,11 @@ typedef struct {
 
 extern const edgepc_band edgepc_bands[];
 extern const edgepc_hold edgepc_holds[];
-extern const float edgepc_usual_costs[];     /* for each feature: what it usually adds to -log p(x) */
-extern const float edgepc_median_surprise[]; /* for each number of features seen */
-extern const float edgepc_novel_surprise[];  /* likewise */
-extern const float edgepc_class_baselines[]; /* for each class: its usual surprise beyond the median */
+extern const float edgepc_usual_costs[];      /* for each feature: what it usually adds to -log p(x) */
+extern const float edgepc_median_surprise[];  /* for each number of features seen */
+extern const float edgepc_unusual_surprise[]; /* likewise */
+extern const float edgepc_novel_surprise[];   /* likewise */
+extern const float edgepc_class_baselines[];  /* for each class: its usual surprise beyond the median */
 
 /* edgepc_stuck.c */
 

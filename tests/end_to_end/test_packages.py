@@ -93,6 +93,8 @@ def test_the_main_wheel_holds_every_source_file(tmp_path):
     for package in ("edgepc", "export/edgepc_export", "device/edgepc_device"):
         files = [file for file in (ROOT / package).rglob("*.*") if "__pycache__" not in file.parts]
         assert files and {str(file.relative_to((ROOT / package).parent)) for file in files} <= packed
+    runtime = ROOT / "device/c"
+    assert {f"edgepc_export/c/runtime/{file.relative_to(runtime)}" for file in runtime.rglob("*.*")} <= packed
 
 
 @pytest.mark.timeout(600)

@@ -9,9 +9,9 @@ import numpy as np
 from edgepc_device.model.model import Model
 from edgepc_device.model.notes.novelty import MEDIAN, RATES, NoveltyCalibration
 from edgepc_device.model.notes.watch import NEVER, WatchCalibration
-from edgepc_device.stream.alarm import class_keys, memory_for
+from edgepc_device.stream.alarm import FEATURE_LOWERED_BELOW, class_keys, memory_for
 from edgepc_device.stream.kernels import watch as gauges
-from edgepc_device.stream.novelty import FOLLOW_STEP, Novelty
+from edgepc_device.stream.novelty import DRIFT_RATE, FOLLOW_STEP, Novelty
 from edgepc_device.stream.settings import StreamSettings
 from edgepc_device.stream.stuck import SignalTable, holds_of_flat_windows
 from edgepc_export.c.literals import braces, single
@@ -50,6 +50,7 @@ class Alarm:
             "MEMORY": float(memory_for(self._model.notes.windows)),
             "RAISED_ABOVE": gauges.RAISED_ABOVE,
             "CALM_BELOW": gauges.CALM_BELOW,
+            "FEATURE_LOWERED_BELOW": FEATURE_LOWERED_BELOW,
             "LARGEST_STEP": gauges.LARGEST_STEP,
             "FOLLOWING": gauges.FOLLOWING,
             "FOLLOWING_WANDERER": gauges.FOLLOWING_WANDERER,
@@ -61,6 +62,7 @@ class Alarm:
         tables = {
             "usual_costs": self._novelty.usual.tolist(),
             "median_surprise": self._novelty.exceeded_by(MEDIAN).tolist(),
+            "unusual_surprise": self._novelty.exceeded_by(DRIFT_RATE).tolist(),
             "novel_surprise": self._novelty.exceeded_by(StreamSettings.false_alarms).tolist(),
             "class_baselines": known + [0.0] * (classes - len(known)),
         }

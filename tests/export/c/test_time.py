@@ -197,23 +197,35 @@ def pump(rows, seed):
     return pd.DataFrame(steady | {"heat": heat}).astype(np.float32).astype(float)
 
 
-def test_a_density_learns_nothing_from_a_fault_until_it_is_accepted(tmp_path):
-    table = save(pump(600, 0).assign(time=np.arange(600.0)), tmp_path / "pump.csv")
-    edgepc("train", table, "--time", "time", "-o", tmp_path / "pump")
-    model = read_bundle(tmp_path / "pump").model
+@pytest.fixture(scope="module")
+def pumping(tmp_path_factory):
+    """A density's bundle, and its chip."""
+    folder = tmp_path_factory.mktemp("pump")
+    table = save(pump(600, 0).assign(time=np.arange(600.0)), folder / "pump.csv")
+    edgepc("train", table, "--time", "time", "-o", folder / "pump")
+    model = read_bundle(folder / "pump").model
     assert model.notes.watch.bands["heat"].wanders
-    chip = Chip.of(model, tmp_path / "c")
-    heating = pump(150, 2).to_numpy(copy=True)
-    heating[100:, -1] += 3
-    with Stream.load(tmp_path / "pump", watch=True) as stream:
-        expected = [stream.row(row, t=step).alarm for step, row in enumerate(heating)]
-    assert chip.each("watch", heating)[:, 1].tolist() == expected
-    assert not any(expected[:100]) and expected[-1]
+    return folder / "pump", Chip.of(model, folder / "c")
 
+
+@pytest.mark.parametrize(("feature", "end"), [("heat", 150), ("flow", 120)])
+def test_a_wandering_feature_that_jumps_and_a_fault_that_passes(pumping, feature, end):
+    bundle, chip = pumping
+    table = pump(150, 2)
+    table.loc[100:end, feature] += 3
+    rows = table.to_numpy()
+    with Stream.load(bundle, watch=True) as stream:
+        expected = [stream.row(row, t=step).alarm for step, row in enumerate(rows)]
+    assert chip.new().each("watch", rows)[:, 1].tolist() == expected
+    assert not any(expected[:100]) and expected[120] and expected[-1] == (end == len(rows))
+
+
+def test_a_density_learns_nothing_from_a_fault_until_it_is_accepted(pumping):
+    bundle, chip = pumping
     chip.new()
     rows = pump(200, 1).to_numpy(copy=True)
     rows[25:, 0] += 4
-    with Stream.load(tmp_path / "pump", watch=True) as stream:
+    with Stream.load(bundle, watch=True) as stream:
         alarm, _, _ = verdicts(chip, stream, rows[:100])
     assert not alarm[:25].any() and alarm[40:].all()
     assert chip.ask("watch", *rows[100])[4:].tolist() == [1, 0, 0, 0]
