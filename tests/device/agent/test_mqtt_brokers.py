@@ -105,12 +105,13 @@ def test_a_topic_of_an_earlier_configuration_is_left(raw_bundle, broker, peer, t
         assert any(kind == paho.UNSUBSCRIBE and content.endswith(b"old") for kind, content in relay.packets)
 
 
-def test_a_dead_network_thread_ends_the_agent(bundle, broker, peer, monkeypatch):
+def test_a_dead_network_thread_ends_the_agent(bundle, broker, peer, monkeypatch, tmp_path):
     def broken(*_arguments):
         raise RuntimeError("a fault")
 
     monkeypatch.setattr(link.Link, "_on_message", broken)
-    with transport(session_for(bundle), broker.port) as peer.agent:
+    # Without a state, the agent would read its own status, and die before the row.
+    with transport(session_for(bundle, state=tmp_path / "state"), broker.port) as peer.agent:
         peer.expect("online")
         with pytest.raises(OSError, match=r"MQTT thread has died.*a fault"):
             peer.ask(*rows(1))
