@@ -21,6 +21,8 @@ from examples.benchmarks.agents import AGENT, as_lines, terrain_messages, train_
 from examples.benchmarks.timing import duration
 from examples.tables import markdown
 
+MEMORY_ROWS = 1_000_000  # over which the memory is watched
+
 # The least that any Python agent must do: parse each line, and write a reply of the same size as ours.
 ECHO = """
 import json, sys
@@ -100,8 +102,9 @@ def megabytes(child: Child) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--rows", type=int, default=1_000_000, help="over which to watch the memory")
+    parser.add_argument("--quick", action="store_true", help="watch the memory over a tenth of the rows")
     arguments = parser.parse_args()
+    rows = MEMORY_ROWS // 10 if arguments.quick else MEMORY_ROWS
     messages = terrain_messages(arguments.data, "stream")
     labelled = [as_lines([message]) for message in messages]
     unlabelled = [as_lines([{"id": message["id"], "x": message["x"]}]) for message in messages]
@@ -111,15 +114,17 @@ def main() -> None:
         train_terrain(arguments.data, bundle)
         command = [*AGENT, str(bundle), "--state", str(Path(scratch, "state")), "--save-every", "1"]
         with started(command, cache) as cold:
-            costs = {"cold start": duration(cold.start), "resident after it": megabytes(cold)}
+            costs = {"resident after compiling": megabytes(cold)}
         with started([sys.executable, "-c", ECHO], cache) as echo:
             speeds = [measure("JSON in and out only, with no model", echo, labelled)]
         with started(command, cache) as agent:
-            costs["warm start"] = duration(agent.start)
+            costs["start with compiled kernels"] = duration(agent.start)
             speeds += [measure("predict", agent, unlabelled), measure("predict and learn", agent, labelled)]
-            for share, rows in ((0.1, arguments.rows // 10), (1, arguments.rows - arguments.rows // 10)):
-                flood(agent, labelled, rows)
-                costs[f"resident after {share * arguments.rows:,.0f} rows"] = megabytes(agent)
+            early = rows // 10
+            flood(agent, labelled, early)
+            costs[f"resident after {early:,} rows"] = megabytes(agent)
+            flood(agent, labelled, rows - early)
+            costs[f"resident after {rows:,} rows"] = megabytes(agent)
     print(markdown(speeds))
     print(markdown([costs]))
 

@@ -30,6 +30,8 @@ from examples.tables import markdown
 
 Message = dict[str, Any]
 
+ROWS = 5000
+KILLS = 5
 # Rows that are sent at each kill, some before it and the rest while the agent is away. With those that it has
 # not acknowledged, they stay within the 1,000 that mosquitto queues by default.
 MOST_AHEAD = 800
@@ -207,7 +209,7 @@ def round_trips(bundle: Path, folder: Path, rows: list[Message], no_delay: bool)
                 robot.ask(message, topic)
                 waits.append(time.perf_counter() - begun)
             median, tail = np.quantile(waits, [0.5, 0.99])
-            result = {"set_tcp_nodelay": no_delay, "round trip at QoS 1": name}
+            result = {"set_tcp_nodelay": str(no_delay).lower(), "round trip at QoS 1": name}
             results.append(result | {"median": duration(median), "99th percentile": duration(tail)})
     return results
 
@@ -216,19 +218,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--only", choices=["labels", "latency"], help="by default, both")
-    parser.add_argument("--rows", type=int, default=5000)
-    parser.add_argument("--kills", type=int, default=5)
+    parser.add_argument("--quick", action="store_true", help="a fifth of the rows and kills")
     arguments = parser.parse_args()
+    count = ROWS // 5 if arguments.quick else ROWS
+    kills = KILLS // 5 if arguments.quick else KILLS
     stream = terrain_messages(arguments.data, "stream")
-    rows = [stream[index % len(stream)] | {"id": index} for index in range(arguments.rows)]
+    rows = [stream[index % len(stream)] | {"id": index} for index in range(count)]
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         bundle = scratch / "bundle"
         train_terrain(arguments.data, bundle)
         if arguments.only != "latency":
-            results = [
-                exactly_once(bundle, scratch / each, rows, arguments.kills, each) for each in ("5", "3.1.1")
-            ]
+            results = [exactly_once(bundle, scratch / each, rows, kills, each) for each in ("5", "3.1.1")]
             print(markdown([*results, burst(bundle, scratch / "burst", rows)]))
         if arguments.only != "labels":
             quick = round_trips(bundle, scratch / "quick", rows[:ROUND_TRIPS], no_delay=True)

@@ -21,6 +21,8 @@ from edgepc_device import Runtime
 from examples.benchmarks.agents import AGENT, as_lines, terrain_messages, train_terrain
 from examples.tables import markdown
 
+KILLS = 200
+QUICK_KILLS = 20
 SAVE_EVERY = 10  # rows between explicit saves. Background saves run as well
 LONGEST_LIFE = 0.15  # seconds of work before a kill
 
@@ -54,7 +56,9 @@ def survive(bundle: Path, state: Path, messages: list[dict[str, Any]], kills: in
     """Raises `SystemExit` at a failed restart, a lost update, or a state unlike an unbroken run's."""
     rng = np.random.default_rng(0)
     lines = [as_lines([message]) for message in messages]
-    on_disk = acknowledged = during_saves = 0
+    on_disk = 0
+    acknowledged = 0
+    during_saves = 0
     for kill in range(kills):
         status, *replies = _live(bundle, state, lines, on_disk, rng.uniform(0, LONGEST_LIFE))
         if errors := [reply for reply in replies if "error" in reply]:
@@ -85,12 +89,13 @@ def survive(bundle: Path, state: Path, messages: list[dict[str, Any]], kills: in
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--kills", type=int, default=200)
+    parser.add_argument("--quick", action="store_true", help=f"{QUICK_KILLS} kills, and not {KILLS}")
     arguments = parser.parse_args()
+    kills = QUICK_KILLS if arguments.quick else KILLS
     with tempfile.TemporaryDirectory() as folder:
         train_terrain(arguments.data, Path(folder, "bundle"))
         messages = terrain_messages(arguments.data, "stream")
-        print(markdown([survive(Path(folder, "bundle"), Path(folder, "state"), messages, arguments.kills)]))
+        print(markdown([survive(Path(folder, "bundle"), Path(folder, "state"), messages, kills)]))
     print("Every restart succeeded, and no acknowledged update was lost.")
 
 

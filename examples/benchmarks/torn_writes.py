@@ -25,6 +25,8 @@ from examples.benchmarks.agents import terrain_messages, train_terrain
 from examples.benchmarks.simulated_disk import PowerCut, SimulatedDisk, disk_error
 from examples.tables import markdown
 
+CUTS = 10_000
+QUICK_CUTS = 500
 LONGEST_LIFE = 24  # steps until the cut. A save has about eight
 CUTS_PER_DEVICE = 20  # Then a new one starts, so that first saves and new folders are cut often too.
 FAILING_SHARE = 0.06  # of the steps
@@ -134,12 +136,12 @@ def endure(
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--cuts", type=int, default=10_000)
+    parser.add_argument("--quick", action="store_true", help=f"{QUICK_CUTS} cuts, and not {CUTS:,}")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         train_terrain(arguments.data, Path(folder, "bundle"))
         rows = terrain_messages(arguments.data, "stream")
-        steps, counts = endure(Path(folder, "bundle"), rows, arguments.cuts)
+        steps, counts = endure(Path(folder, "bundle"), rows, QUICK_CUTS if arguments.quick else CUTS)
     print(markdown([{"the step that was cut": step, "cuts": count} for step, count in steps.most_common()]))
     print(markdown([{"cuts": steps.total(), **counts}]))
     print("Every restart succeeded, and no acknowledged update was lost.")

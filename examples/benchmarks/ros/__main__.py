@@ -9,12 +9,17 @@ It gets the same messages at the same time. The costs are CPU time for each mess
 from __future__ import annotations
 
 import argparse
+import io
+import math
 import os
 import tempfile
 import time
+from contextlib import redirect_stdout
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import psutil
 
 from edgepc.cli import main as edgepc
@@ -69,8 +74,24 @@ def cpu_seconds(pids: list[int]) -> np.ndarray:
     return np.array([own.user + own.system for own in times])
 
 
+def offline_predictions(bundle: Path, bag: Path) -> pd.DataFrame:
+    with redirect_stdout(io.StringIO()) as output:
+        if edgepc(["predict", str(bundle), "--logs", str(bag), "--smooth", "--watch"]):
+            raise SystemExit("edgepc predict failed")
+    return pd.read_csv(io.StringIO(output.getvalue()))
+
+
+def count_equal(live: list[dict[str, Any]], offline: pd.DataFrame) -> int:
+    """The windows with the same label and log p(x), to the six digits that `edgepc predict` prints."""
+    return sum(
+        window["label"] == row.label and math.isclose(window["log_prob"], row.log_prob, rel_tol=1e-5)
+        for window, row in zip(live, offline.itertuples(), strict=False)
+    )
+
+
 def measure(version: int, bundle: Path, bag: Path) -> dict[str, object]:
     messages = read_bag(bag)
+    offline = offline_predictions(bundle, bag)
     core = max(os.sched_getaffinity(0))
     with Rig(version, bundle.parent) as rig:
         idle = rig.start([rig.python, "-c", IDLE_NODE[version]])
@@ -89,16 +110,18 @@ def measure(version: int, bundle: Path, bag: Path) -> dict[str, object]:
         behind = time.monotonic() - start - len(messages) / RATE
         node_cost, agent_cost, idle_cost = (cpu_seconds(pids) - before) / len(messages)
         counts = rig.status()["node"]
+        equal = count_equal(rig.predictions(), offline)
 
     taken = counts["messages"]["/imu"] - counts["dropped"]
     return {
         "ROS": version,
         "messages taken": f"{taken:,} of {len(messages):,}",
+        "windows as in `edgepc predict`": f"{equal} of {len(offline)}",
         "behind at the end": f"{behind * 1e3:.0f} ms",
-        "node": f"{node_cost * 1e6:.0f} us",
-        "agent": f"{agent_cost * 1e6:.0f} us",
+        "node": f"{node_cost * 1e6:.0f} µs",
+        "agent": f"{agent_cost * 1e6:.0f} µs",
         "both, of one core": f"{(node_cost + agent_cost) * RATE:.0%}",
-        "baseline": f"{idle_cost * 1e6:.0f} us",
+        "baseline": f"{idle_cost * 1e6:.0f} µs",
         "both / baseline": (node_cost + agent_cost) / idle_cost,
     }
 
