@@ -62,9 +62,9 @@ class Training:
         if self.trained.held_out_unit == "rows":
             return "rows"
         if len(self.classes_of_one_run) == len(self.trained.model.class_prior):
-            return "stretches of time"
+            return "blocks of time"
         if self.classes_of_one_run:
-            return f"{runs} and stretches of time"
+            return f"{runs} and blocks of time"
         if self.trained.held_out_unit == "groups" and rows.has_groups_of_runs:
             return f"groups of {runs}"
         return runs

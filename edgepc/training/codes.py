@@ -84,7 +84,7 @@ def _notice(name: str, code: Code, column: Floats) -> str:
 def _codes(column: Floats, labels: Ints) -> tuple[Code, ...]:
     codes: list[Code] = []
     for outlier in _suspects(column[~np.isnan(column)]):
-        if not _marks_a_class(column == outlier.value, labels):
+        if not marks_a_class(column == outlier.value, labels):
             codes.append(Code(outlier.value))
         elif outlier.width and outlier.remoteness > (FAR if _looks_like_a_code(outlier.value) else VERY_FAR):
             distance = (1 + len(codes)) * STAND_IN_DISTANCE * outlier.width
@@ -150,7 +150,8 @@ def _looks_like_a_code(value: float) -> bool:
     return digits in _INTEGER_LIMITS or re.fullmatch("99+", digits) is not None
 
 
-def _marks_a_class(has_value: NDArray[np.bool_], labels: Ints) -> bool:
+def marks_a_class(has_value: NDArray[np.bool_], labels: Ints) -> bool:
+    """Whether the chosen rows are far more common in one class than in another, and not by chance."""
     class_rows = np.bincount(labels)
     found = np.bincount(labels[has_value], minlength=len(class_rows))
     rates = found / class_rows

@@ -16,6 +16,11 @@ from edgepc_device.model.schema import Schema
 # A glitch lies this many times further out than the range of the values, less a share at each end.
 GLITCH_RANGES = 100
 OUTER_SHARE = 0.01
+# A faulty sensor may give garbage more often than that. It leaves a gap, whereas a real tail thins out.
+GARBAGE_SHARE = 0.1
+TAIL_RANGES = 2
+GARBAGE_RANGES = 20
+GARBAGE_PER_TAIL = 3  # values beyond GARBAGE_RANGES, for each that is only beyond TAIL_RANGES
 LEAST_ROWS_FOR_GLITCHES = 10
 SMALLEST_SCALE = 1e-100  # Its inverse must stay finite.
 MOST_CELLS_AT_ONCE = 2**20
@@ -65,11 +70,25 @@ def _centres_and_spreads(columns: Floats) -> tuple[Floats, Floats]:
 def _glitches(columns: Floats) -> NDArray[np.bool_]:
     ordered = np.sort(columns, axis=1)  # NaN comes last
     counts = (~np.isnan(columns)).sum(axis=1, keepdims=True)
+    is_absurd = _remoteness(columns, ordered, counts, OUTER_SHARE) >= GLITCH_RANGES
+    remoteness = _remoteness(columns, ordered, counts, GARBAGE_SHARE)
+    is_far = remoteness >= GARBAGE_RANGES
+    is_tail = (remoteness > TAIL_RANGES) & ~is_far
+    least_far = np.maximum(OUTER_SHARE * counts, GARBAGE_PER_TAIL * is_tail.sum(axis=1, keepdims=True))
+    has_gap = is_far.sum(axis=1, keepdims=True) > least_far
+    return (is_absurd | (is_far & has_gap)) & (counts >= LEAST_ROWS_FOR_GLITCHES)
+
+
+def _remoteness(columns: Floats, ordered: Floats, counts: Ints, share: float) -> Floats:
+    """Each value's distance from the middle of its column, in ranges that leave out a share at each end.
+
+    It is 0 in a column where that range is empty.
+    """
     last = np.maximum(counts - 1, 0)
-    low = np.take_along_axis(ordered, np.ceil(OUTER_SHARE * last).astype(int), axis=1)
-    high = np.take_along_axis(ordered, np.floor((1 - OUTER_SHARE) * last).astype(int), axis=1)
-    is_far = np.abs(columns - (low + high) / 2) >= GLITCH_RANGES * (high - low)
-    return is_far & (high > low) & (counts >= LEAST_ROWS_FOR_GLITCHES)
+    low = np.take_along_axis(ordered, np.ceil(share * last).astype(int), axis=1)
+    high = np.take_along_axis(ordered, np.floor((1 - share) * last).astype(int), axis=1)
+    with np.errstate(over="ignore"):
+        return np.abs(columns - (low + high) / 2) / np.where(high > low, high - low, np.inf)
 
 
 def fit_warps(inputs: Inputs, rows: NDArray[Any], labels: Ints) -> Inputs:

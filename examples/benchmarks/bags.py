@@ -115,11 +115,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("what", choices=["time", "memory"])
     parser.add_argument("--kind", choices=BAG_KINDS, default="ros1")
-    parser.add_argument("--minutes", type=int, default=60)
+    parser.add_argument("--quick", action="store_true", help="time a bag of five minutes, not of an hour")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         if arguments.what == "time":
-            measure_time(Path(folder), arguments.kind, arguments.minutes)
+            measure_time(Path(folder), arguments.kind, 5 if arguments.quick else 60)
         else:
             measure_memory(Path(folder))
 

@@ -7,6 +7,7 @@ import json
 import subprocess
 import tempfile
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +29,10 @@ SECONDS = 1.7
 PEOPLE_SECONDS = 2.56
 SENSORS = ("imu", "pro")
 FOLDS = 5
+TERRAIN_SEEDS = 3  # ways to deal the runs into folds
 PIECE_SECONDS = 5  # BorealTC's authors cut every run into such pieces, and shuffle those into folds
 PIECE_HOP = 0.5
+PUBLISHED = {"their CNN, as published": 94.0, "their Mamba, as published": 93.5}
 PARTS = ("terrain", "people", "pieces", "parity")
 
 Row = dict[str, object]
@@ -78,8 +81,10 @@ def compare(table: WindowTable, basic_table: WindowTable, groups: np.ndarray, se
         ("random forest", RandomForestClassifier(random_state=0), table.X),
     ]:
         scores = [100 * accuracy_score(y, held_out(model, X, y, groups, seed)) for seed in range(seeds)]
-        each = ", ".join(f"{score:.1f}" for score in scores)
-        rows.append({"model": name, "features": X.shape[1], "accuracy, %": np.mean(scores), "by seed": each})
+        row: Row = {"model": name, "features": X.shape[1], "accuracy, %": np.mean(scores)}
+        if seeds > 1:
+            row["by seed"] = ", ".join(f"{score:.1f}" for score in scores)
+        rows.append(row)
     return rows
 
 
@@ -89,16 +94,16 @@ def terrain(data: Path, seeds: int) -> list[Row]:
     return compare(table, borealtc_windows(data, basic(table.spec)), table.groups, seeds)
 
 
-def people(data: Path, seeds: int) -> list[Row]:
+def people(data: Path) -> list[Row]:
     runs = data / "hapt" / "runs.csv"
     table = read_logs(runs, PEOPLE_SECONDS)
     print(f"HAPT by person: {len(table.X):,} windows of {PEOPLE_SECONDS} s")
     person_of = pd.read_csv(runs).groupby("run")["group"].first()
     persons = person_of[table.X.index.get_level_values("run")].to_numpy()
-    return compare(table, read_logs(runs, basic(table.spec)), pd.factorize(persons)[0], seeds)
+    return compare(table, read_logs(runs, basic(table.spec)), pd.factorize(persons)[0], seeds=1)
 
 
-def pieces(data: Path, seeds: int) -> list[Row]:
+def pieces(data: Path) -> list[Row]:
     """The split of BorealTC's authors. They give every class as many windows, so classes weigh alike."""
     table = borealtc_windows(data, replace(borealtc_windows(data).spec, hop=PIECE_HOP))
     windows = table.X.index.to_frame(index=False)
@@ -110,15 +115,18 @@ def pieces(data: Path, seeds: int) -> list[Row]:
     X = table.X[inside]
     y = np.asarray(table.y)[inside]
     print(f"BorealTC in shuffled pieces: {len(X):,} windows of {SECONDS} s in {len(set(groups)):,} pieces")
-    model = CircuitClassifier(random_state=0)
-    answers = [held_out(model, X, y, groups, seed) for seed in range(seeds)]
-    balanced = np.mean([balanced_accuracy_score(y, predicted) for predicted in answers])
-    plain = np.mean([accuracy_score(y, predicted) for predicted in answers])
-    return [{"model": "edgepc", "classes alike, %": 100 * balanced, "windows alike, %": 100 * plain}]
+    predicted = held_out(CircuitClassifier(random_state=0), X, y, groups, seed=0)
+    scores = {"edgepc": 100 * balanced_accuracy_score(y, predicted), **PUBLISHED}
+    return [{"model": name, "accuracy, classes alike, %": score} for name, score in scores.items()]
 
 
-def parity(data: Path, folder: Path) -> dict[str, object]:
+def parity(data: Path) -> list[Row]:
     """Stream each CSV run to a real agent, and compare its log p(x) with that of training's windows."""
+    with tempfile.TemporaryDirectory() as folder:
+        return [streamed_beside_training(data, Path(folder))]
+
+
+def streamed_beside_training(data: Path, folder: Path) -> Row:
     files = sorted((data / "terrain_logs").resolve().glob("*.csv"))
     runs = pd.DataFrame({"file": files, "run": [file.stem.rsplit("_", 2)[0] for file in files]})
     runs.assign(label=runs["run"]).to_csv(folder / "runs.csv", index=False)
@@ -147,15 +155,19 @@ def parity(data: Path, folder: Path) -> dict[str, object]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, required=True)
-    parser.add_argument("--seeds", type=int, default=3, help="how many ways to deal the runs into folds")
+    parser.add_argument("--quick", action="store_true", help="deal the terrain's runs into folds only once")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     arguments = parser.parse_args()
-    for name, measure in {"terrain": terrain, "people": people, "pieces": pieces}.items():
+    seeds = 1 if arguments.quick else TERRAIN_SEEDS
+    measures = {
+        "terrain": partial(terrain, seeds=seeds),
+        "people": people,
+        "pieces": pieces,
+        "parity": parity,
+    }
+    for name, measure in measures.items():
         if name in arguments.parts:
-            print(f"\n{markdown(measure(arguments.data, arguments.seeds))}")
-    if "parity" in arguments.parts:
-        with tempfile.TemporaryDirectory() as folder:
-            print(markdown([parity(arguments.data, Path(folder))]))
+            print(f"\n{markdown(measure(arguments.data))}\n")
 
 
 if __name__ == "__main__":

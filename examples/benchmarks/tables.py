@@ -1,6 +1,6 @@
 """The time and memory that a simulated CSV file of a million rows takes to read, beside pandas.
 
-python -m examples.benchmarks.tables [--train]
+python -m examples.benchmarks.tables [--train] [--quick]
 """
 
 from __future__ import annotations
@@ -40,13 +40,13 @@ class Cost(NamedTuple):
     megabytes: float  # resident at the peak, of the whole process
 
 
-def simulate(path: Path) -> None:
+def simulate(path: Path, rows: int) -> None:
     rng = np.random.default_rng(0)
-    labels = rng.integers(len(GROUNDS), size=ROWS)
+    labels = rng.integers(len(GROUNDS), size=rows)
     columns = {}
     for feature in range(FEATURES):
         is_raised = labels == feature % len(GROUNDS)
-        columns[f"f{feature}"] = (rng.normal(size=ROWS) + is_raised).round(6)
+        columns[f"f{feature}"] = (rng.normal(size=rows) + is_raised).round(6)
     pyarrow.csv.write_csv(pa.table({**columns, LABEL: GROUNDS[labels]}), path)
 
 
@@ -76,13 +76,14 @@ def measure(work: Work, path: Path, rounds: int) -> Cost:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--train", action="store_true", help="also time the whole of `edgepc train`")
+    parser.add_argument("--quick", action="store_true", help="a tenth of the rows")
     arguments = parser.parse_args()
     with (
         tempfile.TemporaryDirectory() as folder,
         multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as fresh,
     ):
         path = Path(folder) / "table.csv"
-        fresh.apply(simulate, (path,))
+        fresh.apply(simulate, (path, ROWS // 10 if arguments.quick else ROWS))
         costs = {
             PEER: fresh.apply(measure, (pd.read_csv, path, ROUNDS)),
             "edgepc's reader": fresh.apply(measure, (read, path, ROUNDS)),

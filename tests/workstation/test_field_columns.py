@@ -55,6 +55,32 @@ def test_a_constant_stays_neutral_while_the_device_learns_and_can_teach_a_new_cl
     assert model.score(X.assign(fault=0.0), y) > 0.97
 
 
+@pytest.mark.parametrize("every", [1000, 70])
+def test_a_column_with_a_few_blips_says_nothing_of_the_class_either(every):
+    (X, y), (new, _) = ranges(), ranges(1, 50)
+    model = fit(X.assign(fault=5.0 * (X.index % every == 0)), y)
+    usual = new.assign(fault=0.0)
+    moved = new.assign(fault=500.0)
+    np.testing.assert_allclose(model.predict_proba(moved), model.predict_proba(usual), atol=1e-3)
+    assert (model.score_samples(moved) < model.score_samples(usual) - 4).all()
+    assert (model.score_samples(usual) > model.score_samples(new.assign(fault=np.nan))).all()
+
+
+def test_rare_blips_that_mark_a_class_are_evidence():
+    X, y = ranges()
+    y[:8] = 3
+    model = fit(X.assign(bumper=5.0 * (y == 3)), y)
+    assert (model.predict(X.assign(bumper=5.0)) == 3).mean() > 0.9
+
+
+@pytest.mark.parametrize("every", [50, 15])
+def test_garbage_that_never_repeats_does_not_flatten_a_column(every):
+    (X, y), (new, truth) = ranges(), ranges(1)
+    garbage = np.random.default_rng(0).uniform(0, 60_000, len(X))
+    X["range"] = X["range"].mask(X.index % every == 0, garbage)
+    assert fit(X, y).score(new, truth) > 0.97
+
+
 @pytest.mark.parametrize("settings", STRUCTURES)
 def test_an_error_code_is_missing_in_training_and_on_the_device(settings, tmp_path, caplog):
     (X, y), (new, truth) = ranges(), ranges(1)

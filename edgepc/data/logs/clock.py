@@ -17,14 +17,17 @@ from edgepc_device.model.circuit import Floats
 
 _log = logging.getLogger(__name__)
 
-_UNIT = r"(?:[ _(\[]+(s|sec|ms|us|ns)[)\]]?)?"
+_UNIT = r"(?:[ _(\[]+(s|sec|ms|us|ns|utc|gmt|local)[)\]]?)?"
 _TIME = re.compile(r"(?i)[%#_ ]*(?:t|ts|time|time_?stamp|stamp|date_?time)" + _UNIT)
 # These hold the time only in a log that has none of the names above. Elsewhere they may be signals.
 _OTHER_TIME = re.compile(
     r"(?i)seconds|secs|millis|micros|date[ /_]?time|time(?:_?stamp)?[ _(\[]*(?:[mu\u03bcn]s|seconds)[)\]]?"
     r"|(?:seconds_elapsed|elapsed(?:[ _]time)?|epoch|date)" + _UNIT
 )
-_DATE = re.compile(r"(?i)[%#_ ]*date")
+_DATE = re.compile(r"(?i)[%#_ ]*date" + _UNIT)
+# ROS writes a stamp as two whole numbers, such as `header.stamp.sec` and `header.stamp.nanosec`.
+_WHOLE_SECONDS = re.compile(r"(?P<stamp>.*[./_ ]|)secs?")
+_NANOSECONDS = ("nanosec", "nsec", "nsecs")
 _SECOND_CLOCK = "seconds_elapsed"  # The phone app Sensor Logger writes this beside `time`, in every file.
 _UNIT_IN_NAME = re.compile(r"(?i)(?:[\W_]|time|stamp|^)(ms|us|\u03bcs|ns|millis|micros)[)\]]?$")
 _PER_SECOND = {"ms": 1e3, "millis": 1e3, "us": 1e6, "\u03bcs": 1e6, "micros": 1e6, "ns": 1e9}
@@ -35,9 +38,14 @@ _DAY = 86_400  # seconds
 _TIME_OF_DAY = (
     r"(?P<hours>[01]?\d|2[0-3]):(?P<minutes>[0-5]\d):(?P<seconds>[0-6]\d(?:[.,]\d+)?)\s?(?P<half>[AaPp][Mm])?"
 )
-_DAY_AS_WRITTEN = r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d{8}|\d\d?[- ][A-Za-z]{3}[- ]\d{4}"
+_DAY_AS_WRITTEN = (
+    r"\d{1,4}[-/.]\d\d?[-/.]\d{1,4}|\d{8}|\d\d?[-/ ][A-Za-z]{3}[-/ ]\d\d(?:\d\d)?|[A-Za-z]{3} +\d\d?,? \d{4}"
+)
 _DATE_AND_TIME = re.compile(rf"^(?:(?P<date>{_DAY_AS_WRITTEN}),?\s+)?{_TIME_OF_DAY}$")
-_DATE_ORDERS = ("%Y-%m-%d", "%Y%m%d", "%m-%d-%Y", "%d-%m-%Y", "%m-%d-%y", "%d-%m-%y", "%d-%b-%Y")
+_DATE_ORDERS = (
+    *("%Y-%m-%d", "%Y%m%d", "%m-%d-%Y", "%d-%m-%Y", "%m-%d-%y", "%d-%m-%y"),
+    *("%d-%b-%Y", "%d-%b-%y", "%b-%d-%Y"),
+)
 _SPREADSHEET_1970 = 25_569  # A spreadsheet counts days from the end of 1899.
 _ENOUGH_LINES = 10  # to tell a spreadsheet's days from a few times in seconds
 
@@ -48,6 +56,7 @@ class Clock:
 
     time: str
     date: str | None = None
+    nanoseconds: str | None = None  # where `time` has only whole seconds
     spare: tuple[str, ...] = ()  # that say the same again
 
     @classmethod
@@ -61,7 +70,15 @@ class Clock:
             )
         others = [name for name in columns if name not in found]
         date = next(filter(_DATE.fullmatch, others), None)
-        return cls(found[0], date, tuple(name for name in others if name == _SECOND_CLOCK))
+        spare = tuple(name for name in others if name == _SECOND_CLOCK)
+        return cls(found[0], date, _nanoseconds_of(found[0], columns), spare)
+
+    def seconds(self, frame: pd.DataFrame) -> Floats:
+        """Each line's time."""
+        seconds = as_seconds(frame, self.time, self.date)
+        if self.nanoseconds is None:
+            return seconds
+        return seconds + frame[self.nanoseconds].to_numpy(np.float64) / _PER_SECOND["ns"]
 
 
 def no_time_column(path: Path, columns: Sequence[str], dialect: Dialect) -> ValueError:
@@ -77,7 +94,18 @@ def no_time_column(path: Path, columns: Sequence[str], dialect: Dialect) -> Valu
 
 def time_columns(columns: Sequence[str]) -> list[str]:
     """The columns whose names say that they hold the time."""
-    return list(filter(_TIME.fullmatch, columns)) or list(filter(_OTHER_TIME.fullmatch, columns))
+    return (
+        list(filter(_TIME.fullmatch, columns))
+        or list(filter(_OTHER_TIME.fullmatch, columns))
+        or [name for name in columns if _nanoseconds_of(name, columns)]
+    )
+
+
+def _nanoseconds_of(name: str, columns: Sequence[str]) -> str | None:
+    """The column with the other half of a stamp, if this one has its whole seconds."""
+    whole = _WHOLE_SECONDS.fullmatch(name)
+    halves = [whole["stamp"] + ending for ending in _NANOSECONDS] if whole else []
+    return next((half for half in halves if half in columns), None)
 
 
 def as_seconds(frame: pd.DataFrame, name: str, date: str | None = None) -> Floats:
@@ -159,7 +187,7 @@ def _local_times(cells: pd.Series[Any], place: str) -> Floats:
 def _midnights(dates: pd.Series[Any], place: str) -> Floats:
     """When each day began. Of day-first and month-first, the order that keeps the days together is taken."""
     day_of_row, days = pd.factorize(dates)
-    dashed = pd.Series([re.sub("[/. ]", "-", day) for day in days])
+    dashed = pd.Series([re.sub("[/., ]+", "-", day) for day in days])
     orders = [order for order in _DATE_ORDERS if "." not in days[0] or not order.startswith("%m")]
     readings = [
         _since_1970(pd.to_datetime(dashed, format=order, utc=True, errors="coerce")) for order in orders

@@ -17,6 +17,8 @@ _CODE_SHARE = 0.2  # of the far samples, which one value in a real tail does not
 _GARBAGE_FACTOR = 1e6  # times the usual readings: past any sensor's range, however the values vary
 _DROPOUTS = (0.0, -1.0)  # also stand for "no reading", but are so often real that they must be brief too
 _DROPOUT_DISTANCE = 2  # in ranges of the other values
+_CONVERTER_ENDS = (1023.0, 4095.0, 16383.0)  # what a 10, 12 or 14 bit converter reads from a loose wire
+_LEAP_DISTANCE = 20  # in ranges too, for any other value
 _BRIEF = 2.0  # samples in a row, on average
 # A far value that recurs in only some runs may be what those runs are about, as a bumper's one reading is.
 _MOST_RUNS = 0.75  # It is a code if this share of the runs have it,
@@ -85,9 +87,15 @@ def _is_dropout(value: float, others: Floats, values: Floats) -> bool:
     """Whether the signal leaps to this value and straight back, as a barometer does to 0."""
     if len(others) < _LEAST_READINGS:
         return False
-    least = _DROPOUT_DISTANCE if value in _DROPOUTS else ABSURD_FACTOR
-    if _distance(np.array(value), others) <= least * np.ptp(others):
+    if _distance(np.array(value), others) <= _least_leap(value) * np.ptp(others):
         return False
     there = values == value
     visits = np.count_nonzero(there[1:] & ~there[:-1]) + there[0]
     return bool(visits > 1 and np.count_nonzero(there) <= _BRIEF * visits)
+
+
+def _least_leap(value: float) -> float:
+    """How far from the readings a value must lie, in their ranges. The likelier a code, the less far."""
+    if value in _DROPOUTS:
+        return _DROPOUT_DISTANCE
+    return CODE_DISTANCE if value in _CONVERTER_ENDS else _LEAP_DISTANCE

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -13,6 +13,7 @@ import numpy as np
 from edgepc.data.logs.axes import find_vectors
 from edgepc.data.logs.cutting import Track, list_codes
 from edgepc.data.logs.glitches import codes_of_runs
+from edgepc.data.logs.notices import listed
 from edgepc_device.frontends.features import Samples, jitter_of, steady_steps
 from edgepc_device.model.circuit import Floats
 from edgepc_device.model.notes.windows import Signal, WindowSpec
@@ -46,16 +47,19 @@ def fit_spec(
     sound = [run for run in runs if any(_keeps_pace(track, seconds) for track in run)]
     tracks = [track for run in sound or runs for track in run]
     left_out = set(ignored)
+    useless: dict[str, list[str]] = defaultdict(list)  # by reason
     signals = []
     for name in dict.fromkeys(name for track in tracks for name in track.signals):
         own = [track for track in tracks if name in track.signals]
         recorded = [_samples(track, name) for track in own]
         steps = _steps(recorded)
         if reason := _why_useless(recorded, steps):
-            _log.warning(f"left out the column {name!r}: {reason}")
+            useless[reason].append(name)
             left_out.add(name)
         else:
             signals.append(replace(_fit_signal(name, recorded, steps, seconds), sensor=own[0].sensor))
+    for reason, names in useless.items():
+        _log.warning(f"left out {listed(names)}: {reason}")
     _check_rates(signals, seconds)
     vectors = find_vectors(signals, seconds)
     basic = replace(empty, signals=tuple(signals), ignored=tuple(sorted(left_out)), vectors=vectors)
@@ -105,7 +109,9 @@ def _why_useless(recorded: Sequence[Samples], steps: Floats) -> str | None:
 
 def _check_rates(signals: Sequence[Signal], seconds: float) -> None:
     if not signals:
-        raise ValueError("the logs have no signal: each needs a column of numbers, and times that rise")
+        raise ValueError(
+            "the logs have no signal: that takes a column or a topic of numbers, and times that rise"
+        )
     fastest = max(signal.rate for signal in signals)
     if fastest * seconds < _SLOW:
         raise ValueError(

@@ -49,9 +49,7 @@ class Column:
         self._read_as_missing: set[str] = set()
         self._first_place = ""  # of the first value, if that made this a column of words
 
-    def extend(
-        self, cells: pa.Array, dialect: Dialect, place: Callable[[int], str]
-    ) -> None:
+    def extend(self, cells: pa.Array, dialect: Dialect, place: Callable[[int], str]) -> None:
         """Add a batch. `place` names the file and line of a position in it."""
         stores_numbers = pa.types.is_integer(cells.type) or pa.types.is_floating(cells.type)
         if stores_numbers and self.reading not in (Reading.WORD, Reading.TEXT):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Collection, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
@@ -15,6 +14,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from edgepc.data.tables import separators
+from edgepc.data.tables.ahead import worked_ahead
 from edgepc.data.tables.cut_short import DROP_LAST, check_last_cell
 from edgepc.data.tables.dialect import Dialect
 from edgepc.data.tables.header import header_names, lines_up_to, title_lines
@@ -63,7 +63,8 @@ class DelimitedFile:
         self._usual_width = self._separators_in_a_row + 1
         self._header_line = 0  # if there is none
         self.names = self._read_names(first, dialect)
-        self._blocks = chain([first], others)
+        self._numeric: Collection[int] = ()  # as in `read_batches`
+        self._ahead = worked_ahead(chain([first], others), self._split_with_numbers)
 
     def _read_names(self, first: Block, dialect: Dialect) -> list[str]:
         check_size(self._path, 0, self._usual_width)
@@ -81,9 +82,10 @@ class DelimitedFile:
 
     def batches(self, numeric: Collection[int]) -> Batches:
         """Blocks are joined to full batches, since the first of those decides what a column holds."""
+        self._numeric = numeric
         size = batch_rows(len(self.names))
         held: list[Records] = []
-        for groups in filter(None, self._records(numeric)):
+        for groups in filter(None, self._records()):
             new = self._as_rows(groups)
             # Numbers cannot be joined to the text of the same column.
             if held and held[0].cells.schema != new.cells.schema:
@@ -112,11 +114,12 @@ class DelimitedFile:
         columns = [column.combine_chunks() for column in rows.cells.columns]
         return Batch(self.names, columns, rows.lines)
 
-    def _records(self, numeric: Collection[int]) -> Iterator[list[Records]]:
+    def _records(self) -> Iterator[list[Records]]:
         """For each block, the records below the header that are not empty."""
-        for block in self._blocks:
-            found = self._split(block, numeric)
-            while found.open_quote is not None and (following := next(self._blocks, None)):
+        for block, as_numbers in self._ahead:
+            # Whatever is odd about a block is easier to clean, or to report, as text.
+            found = as_numbers.result() or self._split(block)
+            while found.open_quote is not None and (following := self._next_block()):
                 if len(block.text) - len(block.up_to(found.open_quote).text) > MAX_LINE:
                     raise self._open_quote(found.open_quote)
                 yield self._filled([group.before(found.open_quote) for group in found.groups])
@@ -125,21 +128,30 @@ class DelimitedFile:
             self._last_line_ended = block.text.endswith("\n")
             yield self._filled(found.groups)
 
-    def _split(self, block: Block, numeric: Collection[int] = ()) -> Split:
+    def _next_block(self) -> Block | None:
+        return next((block for block, _ in self._ahead), None)
+
+    def _cleaned(self, block: Block) -> Block:
         # A card that lost power is padded with NUL, past which Arrow may miss a separator.
         text = block.text.replace("\0", " ")
         if self._separator == separators.SPACES:
             text = separators.with_single_spaces(text, self._separators_in_a_row + 1)
-        block = replace(block, text=text)
-        layout = Layout(self._separator, self._usual_width)
-        if numeric and not self._dialect.thousands:
-            with suppress(pa.ArrowInvalid):
-                typed = replace(layout, numeric=frozenset(numeric), decimal=self._dialect.decimal)
-                found = split(self._path, block, typed)
-                if _is_regular(found):
-                    return found
-        # Whatever is odd about this block is easier to clean, or to report, as text.
-        found = split(self._path, block, layout)
+        return replace(block, text=text)
+
+    def _split_with_numbers(self, block: Block) -> Split | None:
+        """None if anything about the block is odd, or if no column is yet known to hold numbers."""
+        numeric = frozenset(self._numeric)
+        if not numeric or self._dialect.thousands:
+            return None
+        layout = Layout(self._separator, self._usual_width, numeric, self._dialect.decimal)
+        try:
+            found = split(self._path, self._cleaned(block), layout)
+        except pa.ArrowInvalid:
+            return None
+        return found if _is_regular(found) else None
+
+    def _split(self, block: Block) -> Split:
+        found = split(self._path, self._cleaned(block), Layout(self._separator, self._usual_width))
         if found.has_line_breaks:
             self._check_quotes(found.groups)
         return found
@@ -182,7 +194,7 @@ class DelimitedFile:
         if misfits:
             line, found = min(misfits)
             ends_block = all(group.lines[-1] <= line for group in groups)
-            raise self._wrong_width(line, found, is_last=ends_block and next(self._blocks, None) is None)
+            raise self._wrong_width(line, found, is_last=ends_block and self._next_block() is None)
         rows = [Records(group.cells.select(range(width)), group.lines) for group in groups]
         if len(rows) == 1:
             return rows[0]

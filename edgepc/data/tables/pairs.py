@@ -19,13 +19,16 @@ from edgepc.data.tables.source import Batch, Batches, TableError, batch_rows, ch
 # Names and values have a greatest length, so that a line that is no list of pairs fails quickly.
 _NAME = r"[^\W\d][^:=,;|\t\"]{0,80}"
 _WORD = r"[^\W\d][^:=,;|\s\"]{0,80}"
-_END = r" *+(?:[;|\t]|,(?!\d)|$)"  # A comma before a digit is part of a number.
+_SPACES = " *(?! )"  # All of them, so that a match that fails is not tried again with fewer.
+_END = rf"{_SPACES}(?:[;|\t]|,(?!\d)|$)"  # A comma before a digit is part of a number.
 _VALUES = (
-    rf" *+[-+]?[\d.,]*\d(?:[eE][-+]?\d+)?(?= ++{_NAME}[:=])",  # After a number, a name may have spaces.
-    r' *+"[^"]*"',
-    rf"[^;|\t]{{0,200}}?(?={_END}| ++{_WORD} *[:=])",
+    # After a number, a name may have spaces.
+    rf"{_SPACES}[-+]?[\d.,]*\d(?:[eE][-+]?\d+)?(?= {_SPACES}{_NAME}[:=])",
+    rf'{_SPACES}"[^"]*"',
+    rf"[^;|\t]{{0,200}}?(?={_END}| {_SPACES}{_WORD} *[:=])",
 )
 _PAIR = re.compile(rf"({_NAME})[:=]({'|'.join(_VALUES)})[,;|\s]*")
+_PLOTTED = ">"  # Some plotters want this before each line.
 _MONITOR_STAMP = re.compile(r"^(\d\d:\d\d:\d\d\.\d+) -> ")  # The Arduino IDE can put this before each line.
 
 
@@ -100,7 +103,7 @@ class PairsFile:
 
 def _pairs(line: str) -> list[tuple[str, str]]:
     """A line's names and values. Empty if anything else is in it."""
-    line = _MONITOR_STAMP.sub(r"time:\1;", line.strip())
+    line = _MONITOR_STAMP.sub(r"time:\1;", line.strip().removeprefix(_PLOTTED))
     pairs = []
     position = 0
     while position < len(line):

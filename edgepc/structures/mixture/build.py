@@ -113,7 +113,8 @@ def _cluster(
     kmeans = KMeans(count, n_init=3, max_iter=100, random_state=rng.integers(2**31))
     sample = rng.permutation(len(points))[:MOST_CLUSTERED]
     # It warns if there are fewer distinct rows than clusters. Then there are just fewer components.
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
         assigned = kmeans.fit(geometry[sample], sample_weight=whole.weights[sample]).predict(geometry)
     masks = [assigned == cluster for cluster in np.unique(assigned)]
     components = [whole.rows(mask) for mask in masks]

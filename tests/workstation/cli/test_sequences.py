@@ -69,7 +69,7 @@ def test_the_time_is_no_feature_and_the_bundle_knows_what_was_left_out():
 def test_train_prints_a_score_that_other_data_bears_out(folder):
     said = (folder / "said.txt").read_text()
     assert printed_accuracy(said) == pytest.approx(scores("mower", "test.csv")["accuracy"], abs=0.04)
-    assert "held-out stretches of time" in said and "commonest class, grass: 33.3%" in said
+    assert "held-out blocks of time" in said and "commonest class, grass: 33.3%" in said
     assert "better than guessing" not in said
     assert re.search(r"gravel +200 +[56]\d\.\d%", said)  # It has a neighbour on either side.
 

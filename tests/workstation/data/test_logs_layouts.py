@@ -178,6 +178,8 @@ CHRISTMAS = "2026-12-25 23:59:58"
         (CHRISTMAS, {"date": "%Y%m%d", "time": "%I:%M:%S.%f %p"}),
         (CHRISTMAS, {"timestamp": "%d/%m/%Y %H:%M:%S.%f"}),
         (CHRISTMAS, {"time": "%d %b %Y %H:%M:%S.%f"}),
+        (CHRISTMAS, {"Date (UTC)": "%d-%b-%y", "Time (UTC)": "%H:%M:%S.%f"}),
+        (CHRISTMAS, {"date": "%b %d, %Y", "time": "%H:%M:%S.%f"}),
         ("2026-03-04 23:59:58", {"date": "%d/%m/%Y", "time": "%H:%M:%S.%f"}),
         ("2026-03-04 23:59:58", {"date": "%m/%d/%y", "time": "%H:%M:%S.%f"}),
         ("1970-01-01 23:59:58", {"time": "%H:%M:%S.%f"}),
@@ -188,6 +190,15 @@ def test_dates_and_times_of_day_are_read_across_midnight(tmp_path, start, format
     table = read_logs(save(tmp_path / "log.csv", written(imu(), start, **formats)), 1.0)
     np.testing.assert_allclose(table.X, clean.X, atol=1e-4)
     assert table.X.index[0][1] == pd.Timestamp(start, tz="UTC").timestamp() + 1
+
+
+@pytest.mark.parametrize(("whole", "rest"), [("secs", "nsecs"), ("header.stamp.sec", "header.stamp.nanosec")])
+def test_a_stamp_may_come_as_seconds_and_nanoseconds(tmp_path, whole, rest):
+    clean = read_logs(save(tmp_path / "clean.csv", imu()), 1.0)
+    frame = imu()
+    frame[whole], frame[rest] = divmod((frame.pop("time") * 1e9).round().astype("int64"), 10**9)
+    table = read_logs(save(tmp_path / "log.csv", frame), 1.0)
+    np.testing.assert_allclose(table.X, clean.X, atol=1e-4)
 
 
 def test_days_from_a_spreadsheet_are_dates(tmp_path):

@@ -82,6 +82,7 @@ def test_text_as_boards_and_programs_write_it_gives_the_clean_table(read, conten
         ("a:1,b:2\nb:3\nc:4,a:\n", {"a": [1, None, None], "b": [2, 3, None], "c": [None, None, 4]}),
         ("Accel X: 1 Accel Y: -2\n", {"Accel X": [1], "Accel Y": [-2]}),
         ("ground: long grass, a: 1\n", {"ground": ["long grass"], "a": [1]}),
+        (">a:1,b:2\r\n>a:3,b:4\r\n", {"a": [1, 3], "b": [2, 4]}),
         ("14:03:07.120 -> a:1\n", {"time": ["14:03:07.120"], "a": [1]}),
     ],
 )

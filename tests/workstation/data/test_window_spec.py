@@ -79,6 +79,9 @@ def test_many_signals_keep_their_octaves_and_a_constant_one_has_no_bands():
         (9.8 + NOISE, 1e12, 5000, True),
         (np.round(21 + NOISE), -127, 50, True),
         (101325 + NOISE, 0, 100, True),
+        (np.round(98 + 8 * NOISE), 1023, 70, True),
+        (9.8 + NOISE, 300, 70, True),
+        (np.round(500 + 90 * NOISE), 1023, 70, False),
         (9.8 + NOISE, 60, 200, False),
         (np.round(200 + 10 * NOISE), 255, 200, False),
         (0 * NOISE, 255, 200, False),
@@ -113,6 +116,14 @@ def test_codes_are_named_and_leave_the_windows_of_lost_samples(caplog):
     assert "imu.csv" not in caplog.text
     cut_run([track(az=np.where(STEPS % 500 == 3, -9999, NOISE))], spec)
     assert "imu.csv: set aside error codes in the signal 'az': -9999 (4 times)" in caplog.text
+
+
+def test_counters_share_one_note(caplog):
+    spec = fit_spec([[track(ax=NOISE, seq=STEPS, ticks=3 * STEPS)]], 1.0)
+    assert spec.ignored == ("seq", "ticks")
+    assert caplog.messages == [
+        "left out 'seq', 'ticks': it only counts up, as a time or a sequence number does"
+    ]
 
 
 def test_early_stamps_do_not_change_the_rate():

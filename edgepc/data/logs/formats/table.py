@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from edgepc.data.logs.clock import Clock, as_seconds, from_spreadsheet_days, time_columns
+from edgepc.data.logs.clock import Clock, from_spreadsheet_days, time_columns
 from edgepc.data.logs.cutting import Track
 from edgepc.data.logs.formats import TEXT
 from edgepc.data.logs.recordings import Log, Marks
@@ -40,12 +40,12 @@ def read_table_log(path: Path, sensor: str, selection: Selection, dialect: Diale
     # Ignoring settles which of two columns is the time, but a wide pattern must not take the only one.
     clock = Clock.among(path, kept if time_columns(kept) else columns, dialect)
     text = [column for column in (clock.date, label) if column is not None]
-    others = [column for column in columns if column not in (clock.time, *text)]
+    others = [column for column in columns if column not in (clock.time, clock.nanoseconds, *text)]
     wanted = [column for column in others if column not in clock.spare and selection.wants(names[column])]
     unwanted = [column for column in others if column not in wanted]
 
     frame = _read_whole_lines(path, text, unwanted, dialect)
-    times = as_seconds(frame, clock.time, clock.date)
+    times = clock.seconds(frame)
     timed = _timed_rows(frame, times, clock.time)
     frame = frame[timed]
     times = from_spreadsheet_days(times[timed], path)
