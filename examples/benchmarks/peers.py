@@ -7,13 +7,14 @@ value, except where it has a better way.
 from __future__ import annotations
 
 import warnings
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics.pairwise import euclidean_distances
 from sklearn.neural_network import MLPClassifier
+from typing_extensions import Self
 
 from edgepc_device.model.circuit import Floats, Ints
 
@@ -140,7 +141,8 @@ class Network(Peer):
         self.one_scale = one_scale
 
     def _start(self, X: Floats, y: Ints) -> None:
-        with warnings.catch_warnings(action="ignore"):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
             trained = MLPClassifier((100,), max_iter=100, learning_rate_init=3e-3, random_state=0).fit(X, y)
         self._weights = trained.coefs_
         self._biases = trained.intercepts_

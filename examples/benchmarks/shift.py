@@ -1,4 +1,4 @@
-"""Accuracy and calibration after a shift, beside the online peers. River takes most of the time."""
+"""Accuracy and calibration after a shift, beside the online peers."""
 
 from __future__ import annotations
 
@@ -13,10 +13,11 @@ from functools import partial
 from importlib.metadata import version
 from itertools import product
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
+from typing_extensions import Self
 
 from edgepc import CircuitClassifier
 from edgepc.progress import progress
