@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable
 
-.PHONY: install demo firmware test lint bench
+.PHONY: install demo firmware test test-ros test-runtimes test-floors lint bench
 
 install: $(VENV)/.installed
 
@@ -19,6 +19,20 @@ demo: install
 
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+
+# Needs Debian's ROS 1 packages, which .ci/run names.
+test-ros: install
+	.ci/ros $(BIN)/python -m pytest tests/ros/live
+
+# The plain ONNX graph in OpenCV, OpenVINO and tract.
+test-runtimes: install
+	$(INSTALL) '.[runtimes]'
+	EDGEPC_ALL_RUNTIMES=1 $(BIN)/pytest tests/export/test_plain_graph.py
+
+# All tests on the oldest Python, with the lowest declared version of each dependency.
+OLDEST_PYTHON ?= python3.10
+test-floors:
+	.ci/floors $(OLDEST_PYTHON)
 
 firmware: install
 	$(MAKE) -C examples/firmware PYTHON=$(abspath $(BIN))/python

@@ -18,7 +18,9 @@ import sys
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from edgepc.data.logs.cutting import in_order
 from edgepc.data.logs.recordings import Run, check_run

@@ -1,10 +1,12 @@
-"""Write a model for where it will run: as a new bundle, or as C for a microcontroller.
+"""Write a model for where it will run: as a new bundle, as C for a microcontroller, or as plain ONNX.
 
 A new bundle holds what a device has learned, and predicts as that device does.
 The C is a folder to add to a firmware. It predicts and learns with no heap.
+The ONNX file only predicts, and needs complete rows. Any ONNX runtime reads it.
 
   edgepc export mower --state state -o mower-adapted
   edgepc export mower --format c -o firmware/model
+  edgepc export mower --format onnx -o mower.onnx
 """
 
 from __future__ import annotations
@@ -40,6 +42,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--new-classes", type=int, metavar="COUNT", help="how many classes the chip may start (default: 2)")
     add("--frozen", action="store_true", default=None, help="leave learning out, which saves most of the RAM")
     add("--steady", action="store_true", default=None, help="spread rare, long work over several updates")
+    add = parser.add_argument_group("with --format onnx").add_argument
+    add("--batch", type=int, metavar="ROWS", help="fix the number of rows in a call (default: any)")
 
 
 def run(arguments: Namespace) -> None:
@@ -48,6 +52,8 @@ def run(arguments: Namespace) -> None:
     for flag in _C_FLAGS:
         if arguments.format != "c" and getattr(arguments, flag) is not None:
             raise ValueError(f"--{flag.replace('_', '-')} needs --format c")
+    if arguments.format != "onnx" and arguments.batch is not None:
+        raise ValueError("--batch needs --format onnx")
     _WRITERS[arguments.format](arguments)
     print(f"wrote {arguments.output}")
 
@@ -62,6 +68,14 @@ def _write_bundle(arguments: Namespace) -> None:
     from edgepc_export import write_bundle
 
     write_bundle(open_model(arguments.bundle, arguments.state).adapted(), arguments.output)
+
+
+def _write_onnx(arguments: Namespace) -> None:
+    from edgepc.cli.inputs import open_model
+    from edgepc_export.plain import write_plain_graph
+
+    model = open_model(arguments.bundle, arguments.state).adapted()
+    write_plain_graph(model, arguments.output, arguments.batch)
 
 
 def _write_c(arguments: Namespace) -> None:
@@ -93,4 +107,4 @@ def _print_budget(budget: Budget) -> None:
         print(f"slots  {budget.slot:>9,} bytes of flash each, two of them, to save what is learned")
 
 
-_WRITERS = {"bundle": _write_bundle, "c": _write_c}
+_WRITERS = {"bundle": _write_bundle, "c": _write_c, "onnx": _write_onnx}

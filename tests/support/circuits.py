@@ -47,7 +47,7 @@ def random_leaf(rng, inputs, features, width):
         return Block(Kind.GAUSSIAN, features, stats, Prior(strength, 0.01, spread=rng.uniform(0.5, 2, count)))
     root, lower = rng.normal(size=(count, count)), np.tril_indices(count)
     prior = Prior(strength, 0.05, float(rng.choice([0.0, 6.0])), (root @ root.T / count)[lower])
-    return Block(Kind.MULTIVARIATE, features, np.hstack([mass[:, :1], sums, products[:, *lower]]), prior)
+    return Block(Kind.MULTIVARIATE, features, np.hstack([mass[:, :1], sums, products[(..., *lower)]]), prior)
 
 
 def random_circuit(rng, inputs, classes=1, depth=3, widths=(1, 2, 3, 9)):

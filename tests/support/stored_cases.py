@@ -122,17 +122,17 @@ def _predictions(model):
     return {"proba": model.predict_proba(rows).tolist(), "log_prob": model.score_samples(rows).tolist()}
 
 
-def _runtime_answers(bundle, state=None):
+def runtime_answers(bundle, state=None):
     runtime = Runtime.load(bundle, state)
     return {"classes": runtime.classes, "updates": runtime.status()["updates"], **_predictions(runtime)}
 
 
 def merged(folder):
-    return _runtime_answers(folder / "merged")
+    return runtime_answers(folder / "merged")
 
 
 def carried(folder):
-    return _runtime_answers(folder / "retrained", folder / "carried")
+    return runtime_answers(folder / "retrained", folder / "carried")
 
 
 def raw_signals(folder):

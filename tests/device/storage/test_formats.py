@@ -8,7 +8,7 @@ import pytest
 
 from edgepc_device import Runtime
 from edgepc_device.storage.files import FORMAT_VERSION
-from support import ROOT, stored_cases
+from support import ROOT, later_cases, stored_cases
 
 FOLDERS = [ROOT / f"tests/fixtures/format{version}" for version in range(1, FORMAT_VERSION + 1)]
 CASES = [
@@ -16,6 +16,8 @@ CASES = [
     for folder in FOLDERS
     for name in json.loads((folder / "expected.json").read_text())["answers"]
 ]
+OTHER_CASES = [(folder, case) for folder in FOLDERS for case in stored_cases.ANSWERS]
+OTHER_CASES += [(folder, case) for folder in FOLDERS[1:] for case in later_cases.ANSWERS]
 
 
 @pytest.mark.parametrize("backend", ["numba", "onnx"])
@@ -48,8 +50,9 @@ def assert_holds(found, stored):
         assert found == stored
 
 
-@pytest.mark.parametrize("case", stored_cases.ANSWERS, ids=lambda case: case.__name__)
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+@pytest.mark.parametrize(
+    ("folder", "case"), OTHER_CASES, ids=[f"{folder.name}-{case.__name__}" for folder, case in OTHER_CASES]
+)
 def test_what_else_was_stored_answers_as_it_did(folder, case, tmp_path):
     stored = json.loads((folder / "cases.json").read_text())[case.__name__]
     assert_holds(case(shutil.copytree(folder, tmp_path / "copy")), stored)

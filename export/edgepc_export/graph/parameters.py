@@ -16,7 +16,8 @@ def shares(counts: Floats, strength: float) -> Floats:
 def gaussian(block: Block) -> tuple[Floats, Floats]:
     """Means and variances, each (units, features)."""
     count, total, squares = np.moveaxis(block.stats, 2, 0)
-    mean, strength = total / (count + TINY), block.prior.strength + TINY
+    mean = total / (count + TINY)
+    strength = block.prior.strength + TINY
     scatter = np.maximum(squares - total * mean, 0)
     return mean, (scatter + strength * block.prior.spread) / (count + strength) + block.prior.floor
 
@@ -31,12 +32,16 @@ def binomial(block: Block, trials: Ints) -> Floats:
 
 def multivariate(block: Block) -> tuple[Floats, Floats]:
     """Locations (units, features), and the scale matrices' lower triangles (units, features, features)."""
-    size, strength = len(block.links), block.prior.strength + TINY
-    count, total = block.stats[:, :1], block.stats[:, 1 : 1 + size]
-    mean, mass = total / (count + TINY), count + strength
+    size = len(block.links)
+    strength = block.prior.strength + TINY
+    count, total, products = np.split(block.stats, [1, 1 + size], axis=1)
+    mean = total / (count + TINY)
+    mass = count + strength
     rows, columns = np.tril_indices(size)
-    ridge = block.prior.floor * np.ldexp(0.5, np.frexp(mass)[1]) * (rows == columns)
-    scatter = block.stats[:, 1 + size :] - mean[:, rows] * total[:, columns]
+    _, exponent = np.frexp(mass)
+    power_of_two = np.ldexp(0.5, exponent)  # the largest up to the mass
+    ridge = block.prior.floor * power_of_two * (rows == columns)
+    scatter = products - mean[:, rows] * total[:, columns]
     scale = np.zeros((block.width, size, size))
     scale[:, rows, columns] = (scatter + strength * block.prior.spread + ridge) / mass
     return mean, scale

@@ -1,0 +1,137 @@
+"""A whole graph: the branches, their mixture, and the outputs."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from edgepc_device import __version__
+from edgepc_device.inference.onnx_backend import BRANCH_WEIGHTS, NO_WEIGHT
+from edgepc_device.model.circuit import Circuit, starts
+from edgepc_device.model.model import Model
+from edgepc_device.model.surgery import assemble, parts
+from edgepc_device.storage.codec import encode_features
+from edgepc_export.graph.builder import FLOAT, Builder
+from edgepc_export.graph.inputs import Features, cleaned_rows
+from edgepc_export.graph.levels import Levels
+
+_LARGEST_GRAPH = 2**31 - 2**24  # protobuf's limit, less room for the nodes
+_PLAIN_NOTE = "This graph needs complete rows. Send no NaN, no error code and no count out of range."
+
+
+def build_graph(model: Model) -> onnx.ModelProto:
+    """The bundle's graph. It marginalises missing values exactly, which takes control flow."""
+    graph = Builder(plain=False)
+    rows = cleaned_rows(graph, "x", model.schema)
+    circuits = _joined_circuits(model)
+    any_missing = graph("IsNaN", graph("ReduceSum", rows, keepdims=0))
+    roots = graph.choose(
+        any_missing,
+        lambda: _roots(graph, circuits, rows, complete=False),
+        lambda: _roots(graph, circuits, rows, complete=True),
+    )
+    _add_outputs(graph, model, roots)
+    return _finish(graph, model, "rows", ["proba", "log_prob", "log_joint"], {})
+
+
+def build_plain_graph(model: Model, batch: int | None = None) -> onnx.ModelProto:
+    """A graph for complete rows: float32, common operators, no control flow. `batch` fixes the rows."""
+    graph = Builder(plain=True)
+    given = "x" if batch else graph("Identity", "x")
+    rows = cleaned_rows(graph, given, model.schema)
+    _add_outputs(graph, model, _roots(graph, _joined_circuits(model), rows, complete=True))
+    result = _finish(graph, model, batch, ["proba", "log_prob"], {"complete_rows_only": True})
+    if not batch:
+        # tract needs a name for a free number of rows, and OpenCV fails if the input itself has one.
+        named = helper.make_tensor_value_info(given, FLOAT, ["rows", len(model.schema)])
+        result.graph.value_info.append(named)
+    result.doc_string = _PLAIN_NOTE
+    return result
+
+
+def _joined_circuits(model: Model) -> list[Circuit]:
+    """The branches' circuits. Neighbours with equal inputs become one, and so share their levels."""
+    runs = [[model.factory.circuit]]
+    for branch in model.branches[1:]:
+        if branch.circuit.inputs.same_as(runs[-1][0].inputs):
+            runs[-1].append(branch.circuit)
+        else:
+            runs.append([branch.circuit])
+    circuits = []
+    for run in runs:
+        # Copied, since `assemble` would take one circuit that comes twice for shared blocks.
+        pieces = [part for circuit in run for part in parts(circuit.copy())]
+        circuits.append(run[0] if len(run) == 1 else assemble(pieces))
+    return circuits
+
+
+def _roots(graph: Builder, circuits: list[Circuit], rows: str, complete: bool) -> str:
+    """(the roots of all branches, rows): their log-likelihoods."""
+    pieces = []
+    for circuit in circuits:
+        pieces.append(Levels(graph, circuit, Features(graph, circuit.inputs, rows, complete)).roots)
+    return pieces[0] if len(pieces) == 1 else graph("Concat", *pieces, axis=0)
+
+
+def _add_outputs(graph: Builder, model: Model, roots: str) -> None:
+    log_prior = graph.constant(np.log(model.class_prior))
+    likelihood, factory = _likelihoods(graph, model, roots)
+    joint = graph("Add", likelihood, log_prior, output="log_joint")
+    graph.log_sum_exp(joint, 1)
+    graph.nodes[-1].output[0] = "log_prob"
+
+    def posterior(likelihood: str) -> str:
+        tempered = graph("Mul", likelihood, graph.constant(1 / model.temperature))
+        return graph("Softmax", graph("Add", tempered, log_prior), axis=1)
+
+    proba = posterior(likelihood)
+    if factory:  # Blend in its own probabilities. Classes that it lacks keep their share.
+        known = np.isin(np.arange(len(model.class_prior)), model.factory.classes)
+        if not known.all():
+            factory = graph("Add", factory, graph.constant(np.where(known, 0, NO_WEIGHT)))
+        factory_share = graph("MatMul", proba, graph.constant((1 - model.trust) * known[:, None]))
+        trusted = graph("Mul", proba, graph.constant(np.where(known, model.trust, 1)))
+        graph("Add", trusted, graph("Mul", posterior(factory), factory_share))
+    graph.nodes[-1].output[0] = "proba"
+
+
+def _likelihoods(graph: Builder, model: Model, roots: str) -> tuple[str, str | None]:
+    """(rows, classes): log p(x | y) under all branches and, if there are several, under the factory's."""
+    first_roots = starts(np.array([len(branch.classes) for branch in model.branches]))
+    places = np.zeros((len(model.branches), len(model.class_prior)), np.int64)
+    for own, branch, first in zip(places, model.branches, first_roots, strict=False):
+        own[branch.classes] = first + np.arange(len(branch.classes))
+    factory_places = places[0]
+    in_order = np.array_equal(factory_places, np.arange(first_roots[-1]))
+    factory = graph("Transpose", roots if in_order else graph.gather(roots, factory_places), perm=[1, 0])
+    if len(model.branches) == 1:
+        return factory, None
+    weights = graph.constant(np.maximum(model.log_weights(), NO_WEIGHT)[:, :, None], name=BRANCH_WEIGHTS)
+    mixed = graph.log_sum_exp(graph("Add", graph.gather(roots, places), weights), 0)
+    return graph("Transpose", mixed, perm=[1, 0]), factory
+
+
+def _finish(
+    graph: Builder, model: Model, rows: int | str | None, outputs: list[str], metadata: dict[str, Any]
+) -> onnx.ModelProto:
+    if sum(len(tensor.raw_data) for tensor in graph.initializers) > _LARGEST_GRAPH:
+        raise ValueError("the model is larger than the 2 GB that an ONNX file can hold: train a smaller one")
+    classes = len(model.class_prior)
+    shapes = {"proba": [rows, classes], "log_prob": [rows], "log_joint": [rows, classes]}
+    given = [helper.make_tensor_value_info("x", FLOAT, [rows, len(model.schema)])]
+    taken = [helper.make_tensor_value_info(name, FLOAT, shapes[name]) for name in outputs]
+    opsets = [helper.make_opsetid("", graph.opset)]
+    result = helper.make_model(
+        helper.make_graph(graph.nodes, "edgepc", given, taken, graph.initializers),
+        opset_imports=opsets,
+        ir_version=helper.find_min_ir_version_for(opsets),
+        producer_name="edgepc",
+        producer_version=__version__,
+    )
+    metadata = {"features": encode_features(model.schema), "classes": list(model.classes.words), **metadata}
+    helper.set_model_props(result, {name: json.dumps(value) for name, value in metadata.items()})
+    return result
