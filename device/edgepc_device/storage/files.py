@@ -17,7 +17,7 @@ import safetensors.numpy
 
 from edgepc_device.model.circuit import Arrays
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 LENGTH_BYTES = 8  # A safetensors file starts with the length of its header.
 
 
