@@ -170,7 +170,7 @@ def question_cost(episode: Episode) -> dict[str, object]:
     Runtime.load(bundle).predict_proba(rows)  # compiles the kernel for batches
     stream = Stream.load(bundle)
     begun = time.perf_counter()
-    drive(stream, replace(day, rows=rows, times=np.arange(HISTORY).tolist()))
+    drive(stream, replace(day, rows=rows, times=[float(second) for second in range(HISTORY)]))
     driven = time.perf_counter()
     stream.questions(10)
     seconds = time.perf_counter() - driven

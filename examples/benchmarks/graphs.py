@@ -44,15 +44,17 @@ def compare(name: str, bundle: Path, rows: np.ndarray) -> list[dict[str, object]
 def main() -> None:
     parser = argparse.ArgumentParser("python -m examples.benchmarks.graphs", description=__doc__)
     parser.add_argument("--data", type=Path, required=True, metavar="DIR")
-    parser.add_argument("--quick", action="store_true", help="changes nothing, since this is quick")
-    episode = read_episodes(parser.parse_args().data, "terrain")[0]
+    parser.add_argument("--quick", action="store_true", help="only the fresh model")
+    arguments = parser.parse_args()
+    episode = read_episodes(arguments.data, "terrain")[0]
     rows, _ = episode.test
     with tempfile.TemporaryDirectory() as work:
         model = CircuitClassifier(random_state=0).fit(*episode.train)
         model.export(Path(work, "fresh"))
-        model.partial_fit(*episode.stream).export(Path(work, "adapted"))
         lines = compare("terrain, fresh", Path(work, "fresh"), rows)
-        lines += compare("terrain, adapted", Path(work, "adapted"), rows)
+        if not arguments.quick:
+            model.partial_fit(*episode.stream).export(Path(work, "adapted"))
+            lines += compare("terrain, adapted", Path(work, "adapted"), rows)
     print(markdown(lines))
 
 

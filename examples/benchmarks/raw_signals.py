@@ -6,6 +6,7 @@ import argparse
 import json
 import subprocess
 import tempfile
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -159,7 +160,7 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     arguments = parser.parse_args()
     seeds = 1 if arguments.quick else TERRAIN_SEEDS
-    measures = {
+    measures: dict[str, Callable[[Path], Any]] = {
         "terrain": partial(terrain, seeds=seeds),
         "people": people,
         "pieces": pieces,

@@ -76,7 +76,8 @@ def _calibration(results: Results) -> list[Row]:
 
 
 def _means(by_set: dict[str, Scores]) -> Scores:
-    return pd.DataFrame(by_set.values()).mean().to_dict()
+    means = pd.DataFrame(by_set.values()).mean()
+    return {str(score): mean for score, mean in means.items()}
 
 
 def _home_change(scores: Scores) -> str:

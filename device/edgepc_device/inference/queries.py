@@ -140,12 +140,14 @@ def _log_prob_with(engine: Engine, rows: Floats, labels: Ints) -> Floats:
 
 def decode(schema: Schema, rows: Floats) -> list[NDArray[Any]]:
     """The columns of encoded rows that have nothing missing."""
-    columns = []
+    columns: list[NDArray[Any]] = []
     for feature, column in zip(schema.features, rows.T, strict=True):
-        values = (
-            feature.with_codes_restored(column) if feature.family == Family.REAL else column.astype(np.int64)
-        )
-        columns.append(feature.vocabulary.array[values] if feature.categories else values)
+        if feature.family == Family.REAL:
+            columns.append(feature.with_codes_restored(column))
+        elif feature.categories:
+            columns.append(feature.vocabulary.array[column.astype(np.int64)])
+        else:
+            columns.append(column.astype(np.int64))
     return columns
 
 

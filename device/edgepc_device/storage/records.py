@@ -45,7 +45,7 @@ def _trials(circuit: Circuit, block: Block) -> Floats:
     """For each feature of a binomial leaf."""
     if block.kind != Kind.BINOMIAL:
         return np.zeros(0)
-    return circuit.inputs.size[block.links] - 1.0
+    return circuit.inputs.size[block.links].astype(np.float64) - 1
 
 
 def _block_records(circuit: Circuit, block: Block) -> Floats:
@@ -127,7 +127,7 @@ def _multivariate_record(block: Block, moments: Floats) -> Floats:
 def _cholesky(matrix: Floats, least: float) -> Floats:
     """Of a matrix whose eigenvalues would be at least `least`, but for rounding."""
     try:
-        return np.linalg.cholesky(matrix)
+        return np.asarray(np.linalg.cholesky(matrix), np.float64)
     except np.linalg.LinAlgError:
         values, vectors = np.linalg.eigh(matrix)
         return np.linalg.cholesky(vectors * np.maximum(values, least) @ vectors.T)

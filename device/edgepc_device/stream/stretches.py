@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -74,7 +75,8 @@ class Stretches:
 
     def are_blank(self) -> NDArray[np.bool_]:
         """Which stretches have no value at all."""
-        return self.sums(np.isnan(self.rows).all(axis=1)) == self.lengths
+        is_blank: Any = np.isnan(self.rows).all(axis=1)
+        return self.sums(is_blank) == self.lengths
 
     def members(self, stretch: int) -> list[Entry]:
         return self.entries[self.edges[stretch] : self.edges[stretch + 1]]

@@ -110,7 +110,8 @@ class StuckSignals:
             log_prob = engine.log_prob(tested).item()
         for index in to_test:
             cost = engine.log_prob(self._without(tested, index)).item() - log_prob
-            if cost > self._holds[index].odd_above:
+            odd_above = self._holds[index].odd_above
+            if odd_above is not None and cost > odd_above:
                 self._odd.add(index)
                 usable = self._without(usable, index)
         return usable

@@ -140,7 +140,7 @@ def _parse_each_width(path: Path, text: str, layout: Layout) -> tuple[list[pa.Ta
         is_usual[row.number - 1] = False
         by_width[row.actual_columns].append(row)
     tables = [table]
-    positions = [np.flatnonzero(is_usual)]
+    positions: list[Ints] = [np.flatnonzero(is_usual)]
     for width, rows in by_width.items():
         check_size(path, 0, width)
         table, _ = _parse("\n".join(row.text for row in rows) + "\n", Layout(layout.separator, width))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,7 +35,8 @@ class Component(NamedTuple):
         return Component(self.values[chosen], self.weights[chosen], self.label)
 
     def without_empty_rows(self) -> Component:
-        return self.rows(~np.isnan(self.values).all(axis=1))
+        has_value: Any = ~np.isnan(self.values).all(axis=1)
+        return self.rows(has_value)
 
 
 class _Moments(NamedTuple):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,7 +62,8 @@ class Answers:
     def without(self, hidden: NDArray[np.bool_]) -> Answers:
         """The answers if the values under a mask of shape (rows, features) were missing."""
         changed = replace(self, rows=np.where(hidden, np.nan, self.rows), log_joint=self.log_joint.copy())
-        changed._answer(hidden.any(axis=1))
+        is_changed: Any = hidden.any(axis=1)
+        changed._answer(is_changed)
         return changed
 
     def _answer(self, chosen: NDArray[np.bool_]) -> None:

@@ -52,7 +52,7 @@ def calibrate_holds(data: TrainingSet, model: Model, answers: Answers) -> tuple[
         holding = counts.held_out[:, index] > 0
         if counts.shares[index] < RARELY:
             holds[name] = Hold(0, stuck_after)
-            doubted[np.ix_(holding, features)] = True
+            doubted[np.flatnonzero(holding)[:, None], features] = True
         elif has_spread and model.classes and holding.sum() >= FEWEST_FLAT_WINDOWS:
             holds[name] = Hold(stuck_after, stuck_after, _odd_cost(answers, holding, features))
         else:
@@ -83,7 +83,7 @@ def _count(data: TrainingSet, table: SignalTable, held_out: Ints) -> _Counts:
 def _odd_cost(answers: Answers, holding: NDArray[np.bool_], features: list[int]) -> float:
     """What a flat signal seldom adds to -log p(x) in held-out rows."""
     hidden = np.zeros(answers.rows.shape, bool)
-    hidden[np.ix_(holding, features)] = True
+    hidden[np.flatnonzero(holding)[:, None], features] = True
     costs = answers.without(hidden).log_probs - answers.log_probs
     return float(np.quantile(costs[holding], 1 - ODD_SHARE))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shutil
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -54,7 +55,7 @@ def save_density_sets(source: Path, folder: Path) -> None:
     folder.mkdir(exist_ok=True)
     for file in source.glob("*.ts.data.gz"):
         name = file.name.removesuffix(".ts.data.gz")
-        parts = {
+        parts: dict[str, Any] = {
             part: np.loadtxt(source / f"{name}.{suffix}.data.gz", np.uint8, delimiter=",")
             for part, suffix in DENSITY_PARTS.items()
         }

@@ -86,7 +86,12 @@ class Work:
         runtime = Runtime.load(self._bundle(structure), rule=rule)
         rows, labels = self._tables["stream"]
         calls = [(row[None], [label]) for row, label in zip(rows, labels, strict=True)]
-        return seconds_of(lambda: [runtime.update(*call) for call in calls]) / len(calls)
+
+        def learn_all() -> None:
+            for row, label in calls:
+                runtime.update(row, label)
+
+        return seconds_of(learn_all) / len(calls)
 
     def agent(self, keys: str) -> float:
         """`keys` is "x" to predict, or "x,label" to learn too."""

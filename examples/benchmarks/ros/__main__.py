@@ -84,8 +84,8 @@ def offline_predictions(bundle: Path, bag: Path) -> pd.DataFrame:
 def count_equal(live: list[dict[str, Any]], offline: pd.DataFrame) -> int:
     """The windows with the same label and log p(x), to the six digits that `edgepc predict` prints."""
     return sum(
-        window["label"] == row.label and math.isclose(window["log_prob"], row.log_prob, rel_tol=1e-5)
-        for window, row in zip(live, offline.itertuples(), strict=False)
+        window["label"] == row["label"] and math.isclose(window["log_prob"], row["log_prob"], rel_tol=1e-5)
+        for window, row in zip(live, offline.to_dict("records"), strict=False)
     )
 
 

@@ -30,7 +30,7 @@ MARGIN = 0.5  # m: a question's number keeps this far inside the map
 
 def draw(figure: Figure, outcome: Outcome) -> None:
     figure.suptitle("A simulated mower learns its garden", x=0.005, ha="left", size=14, weight="bold")
-    top, bottom = figure.subfigures(2, height_ratios=[2.9, 2.6])
+    top, bottom = figure.subfigures(2, squeeze=False, height_ratios=[2.9, 2.6]).flat
     before, truth, after = top.subplots(1, 3)
     _draw_answers(before, outcome, BEFORE, "Day 1, as it left the factory")
     draw_map(truth, outcome.world.garden.plan, "The true garden, and where it asked")

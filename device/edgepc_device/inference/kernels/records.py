@@ -49,13 +49,14 @@ class Record:
     @classmethod
     def dtype(cls) -> np.dtype[np.void]:
         """For numpy, in which a pointer is an address."""
-        return _dtype(cls)
+        record: type = cls
+        return _dtype(record)
 
 
 class RecordType(types.Type):
     """numba's type of a pointer to a record. For `kinds`, see `inline_for`."""
 
-    def __init__(self, record: type[Record], variant: str = "", kinds: frozenset[int] = frozenset()) -> None:
+    def __init__(self, record: type, variant: str = "", kinds: frozenset[int] = frozenset()) -> None:
         self.record = record
         self.kinds = kinds
         super().__init__(variant + record.__name__)
@@ -86,7 +87,7 @@ class _Field(NamedTuple):
 
 
 @cache
-def _fields(record: type[Record]) -> dict[str, _Field]:
+def _fields(record: type) -> dict[str, _Field]:
     fields = {}
     for name, hint in get_type_hints(record, include_extras=True).items():
         base, note = get_args(hint) or (hint, None)
@@ -99,7 +100,7 @@ def _fields(record: type[Record]) -> dict[str, _Field]:
 
 
 @cache
-def _dtype(record: type[Record]) -> np.dtype[np.void]:
+def _dtype(record: type) -> np.dtype[np.void]:
     formats = [
         (name, field.stored.name if isinstance(field.stored, types.Number) else "intp")
         for name, field in _fields(record).items()

@@ -1,6 +1,7 @@
 """Which features depend on each other: pairwise G-tests, on bit sets of the rows."""
 
 import math
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -76,7 +77,7 @@ def _bit_sets(x: Floats, family: Ints, size: Ints) -> tuple[NDArray[np.uint64], 
 
 @inline
 def _g_statistic(
-    bits: NDArray[np.uint64], first: Ints, one: int, other: int, n_log_n: Floats, margins: Ints
+    bits: NDArray[np.uint64], first: Ints, one: Any, other: Any, n_log_n: Floats, margins: Ints
 ) -> float:
     """Of two features' table of counts. `margins` is scratch space, and all zeros before and after."""
     columns = first[other + 1] - first[other]

@@ -55,7 +55,7 @@ class Leaves:
         for node in single:
             variance[node.scope] = node.prior.spread
         covariance = None
-        group = np.arange(len(inputs))
+        group: Ints = np.arange(len(inputs))
         if joint:
             covariance, group = _block_diagonal(joint, variance)
             variance = covariance.diagonal().copy()

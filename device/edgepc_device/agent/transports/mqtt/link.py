@@ -9,7 +9,7 @@ import socket
 import ssl
 import time
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from paho.mqtt import client as paho
 from paho.mqtt.packettypes import PacketTypes
@@ -35,6 +35,11 @@ IDLE_WAIT = 5.0  # between two looks at the keep-alive timer
 BUSY_WAIT = 0.02  # between two looks at a full inbox, or at the broker's backlog
 
 CONFIRM_EVERY = 500  # acknowledgements. This bounds what the ledger must remember
+
+
+class _Probe(NamedTuple):
+    packet_id: int | None
+    acknowledged: int  # the acknowledgements that were sent before it
 
 
 @dataclass
@@ -64,7 +69,7 @@ class Link:
         self._resumed = False  # whether the broker had kept the session
         self._is_listening = False  # whether the broker has handled the subscriptions
         self._has_backlog = True  # whether it may still hold messages from before this connection
-        self._probe: tuple[int | None, int] | None = None  # its packet id, and the acknowledgements before it
+        self._probe: _Probe | None = None
         self._next_probe = 0.0
         self._client = make_client(exchange.config, exchange.identity, offer.version)
 
@@ -173,7 +178,7 @@ class Link:
         is_needed = self._has_backlog or account.acknowledged - account.confirmed >= CONFIRM_EVERY
         if is_needed and self._probe is None and time.monotonic() >= self._next_probe:
             _, packet_id = self._client.unsubscribe(self._exchange.config.topic("out"))
-            self._probe = (packet_id, account.acknowledged)
+            self._probe = _Probe(packet_id, account.acknowledged)
             self._next_probe = time.monotonic() + BUSY_WAIT
 
     # The rest are paho's callbacks.
@@ -195,9 +200,9 @@ class Link:
         exchange.outbox.announce_again()
 
     def _on_unsubscribe(self, _client: paho.Client, _data: Any, packet_id: int, *_: Any) -> None:
-        if self._probe is None or self._probe[0] != packet_id:
+        if self._probe is None or self._probe.packet_id != packet_id:
             return
-        _, self._account.confirmed = self._probe
+        self._account.confirmed = self._probe.acknowledged
         self._probe = None
         self._is_listening = True
         # If the broker was free to send more before it answered, it had no more.
