@@ -44,7 +44,8 @@ def main() -> None:
 
     model = CircuitClassifier(structure="rat", depth=1, units=32, epochs=3, random_state=0)
     model.fit(mnist.x_train[:10_000], mnist.y_train[:10_000])
-    truth, labels = mnist.x_test[:1000].astype(np.float64), mnist.y_test[:1000]
+    truth = mnist.x_test[:1000].astype(np.float64)
+    labels = mnist.y_test[:1000]
     given = hide_halves(truth)
     filled = {
         "complete(X)": model.complete(given),
@@ -53,7 +54,8 @@ def main() -> None:
         "sample(X=X)": model.sample(X=given, random_state=0),
     }
 
-    hidden, guesses = np.isnan(given), {"each pixel's mean": mnist.x_train.mean(axis=0), **filled}
+    hidden = np.isnan(given)
+    guesses = {"each pixel's mean": mnist.x_train.mean(axis=0), **filled}
     errors = {name: float(np.sqrt(np.mean((guess - truth)[hidden] ** 2))) for name, guess in guesses.items()}
     print(markdown([{"hidden pixels from": name, "RMS error": error} for name, error in errors.items()]))
     arguments.out.mkdir(parents=True, exist_ok=True)

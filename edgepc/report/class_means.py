@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 
-from edgepc_device.model.circuit import TINY, Block, Circuit, Floats, Inputs, Kind
+from edgepc_device.model.circuit import TINY, Block, Circuit, Floats, Inputs, Ints, Kind
 from edgepc_device.model.model import Model
 
 _NO_SPREAD = 1e-6  # less is rounding
+
+
+class _Moments(NamedTuple):
+    features: Ints  # a block's scope, in ascending order
+    values: Floats  # (3, units, features): the weight of the leaves that have rows, the mean, the mean square
 
 
 def class_means(circuit: Circuit) -> Floats:
@@ -46,28 +53,32 @@ def _overall_spread(circuit: Circuit) -> Floats:
 
 
 def _moments(circuit: Circuit) -> Floats:
-    """(2, roots, features): the mean of each transformed value, and of its square."""
+    """(2, roots, features): the mean of each transformed value, and of its square.
+
+    A mixture's mean is the weighted mean of its parts, so one pass up the circuit finds those of all units.
+    """
     blocks = circuit.blocks()
-    # Block -> (roots, units): the share of each root's probability that passes through each unit.
-    flows: dict[int, Floats] = {}
-    for index in circuit.root_blocks:
-        units = np.arange(circuit.unit_start[index], circuit.unit_start[index + 1])
-        flows[index] = np.equal.outer(circuit.roots, units).astype(np.float64)
-    weights = np.zeros((len(circuit.roots), len(circuit.inputs)))
-    sums = np.zeros((2, *weights.shape))
-    for index in reversed(range(len(blocks))):
-        block = blocks[index]
-        flow = flows.pop(index, None)
-        if flow is None or block.kind == Kind.CATEGORICAL:
-            continue
+    found: list[_Moments] = []
+    for block in blocks:
         if block.kind.is_leaf:
-            count, *totals = _leaf_sums(block, circuit.inputs)
-            sums[:, :, block.links] += flow @ (np.array(totals) / (count + TINY))
-            weights[:, block.links] += flow @ np.broadcast_to(count > 0, totals[0].shape)
+            found.append(_leaf_moments(block, circuit.inputs))
         else:
-            for child, share in zip(block.links.tolist(), _child_flows(block, flow), strict=True):
-                flows[child] = flows.get(child, 0) + share
-    return sums / np.where(weights > 0, weights, np.nan)
+            found.append(_combined(block, [found[child] for child in block.links]))
+    moments = np.full((2, len(circuit.roots), len(circuit.inputs)), np.nan)
+    owners = np.searchsorted(circuit.unit_start, circuit.roots, "right") - 1
+    for place, (root, index) in enumerate(zip(circuit.roots, owners, strict=True)):
+        features, values = found[index]
+        weight, *sums = values[:, root - circuit.unit_start[index]]
+        moments[:, place, features] = sums / np.where(weight > 0, weight, np.nan)
+    return moments
+
+
+def _leaf_moments(leaf: Block, inputs: Inputs) -> _Moments:
+    if leaf.kind == Kind.CATEGORICAL:
+        return _in_order(leaf.links, np.zeros((3, leaf.width, len(leaf.links))))
+    count, total, squares = _leaf_sums(leaf, inputs)
+    has_rows = np.broadcast_to(count > 0, total.shape)
+    return _in_order(leaf.links, np.array([has_rows, total / (count + TINY), squares / (count + TINY)]))
 
 
 def _leaf_sums(leaf: Block, inputs: Inputs) -> tuple[Floats, Floats, Floats]:
@@ -88,11 +99,19 @@ def _leaf_sums(leaf: Block, inputs: Inputs) -> tuple[Floats, Floats, Floats]:
     return count, total, total * (1 + mean - mean / np.maximum(trials, 1))
 
 
-def _child_flows(block: Block, flow: Floats) -> list[Floats]:
-    if block.kind == Kind.PRODUCT:
-        return [flow] * len(block.links)
-    counts = block.stats + block.prior.strength + TINY
-    weights = counts / counts.sum(axis=tuple(range(1, counts.ndim)), keepdims=True)
-    if block.kind == Kind.SUM:
-        return [flow * column for column in weights.T]
-    return [flow @ weights.sum(axis=2), flow @ weights.sum(axis=1)]
+def _combined(block: Block, children: list[_Moments]) -> _Moments:
+    parts = [child.values for child in children]
+    if block.kind != Kind.PRODUCT:
+        counts = block.stats + block.prior.strength + TINY
+        weights = counts / counts.sum(axis=tuple(range(1, counts.ndim)), keepdims=True)
+        if block.kind == Kind.SUM:
+            return _Moments(children[0].features, np.einsum("uc,cmuf->muf", weights, np.array(parts)))
+        left, right = parts
+        parts = [weights.sum(axis=2) @ left, weights.sum(axis=1) @ right]
+    features = np.concatenate([child.features for child in children])
+    return _in_order(features, np.concatenate(parts, axis=2))
+
+
+def _in_order(features: Ints, values: Floats) -> _Moments:
+    order = np.argsort(features)
+    return _Moments(features[order], values[:, :, order])

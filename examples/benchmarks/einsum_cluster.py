@@ -18,7 +18,8 @@ from edgepc.training.settings import Settings
 from examples.datasets import load_images
 from examples.tables import markdown
 
-ROWS, EPOCHS = 45_000, 3
+ROWS = 45_000
+EPOCHS = 3
 
 
 def main() -> None:
@@ -44,7 +45,8 @@ def main() -> None:
     start = time.perf_counter()
     training = Training(plan, data)
     ends = [time.perf_counter() for _ in training.epochs()]
-    initialising, epoch = ends[0] - start, (ends[-1] - ends[0]) / EPOCHS
+    initialising = ends[0] - start
+    epoch = (ends[-1] - ends[0]) / EPOCHS
     clustered = [block.clusters for block in training.circuit().blocks() if block.clusters]
     centroids = sum(len(clusters.centroids) for clusters in clustered)
     megabytes = sum(clusters.centroids.nbytes for clusters in clustered) / 1e6

@@ -20,14 +20,17 @@ from edgepc_device.learning.trees.tree import unpack
 from edgepc_device.model.circuit import Floats
 from examples.tables import markdown
 
-FEATURES, COMPONENTS = 12, 3
-REGIME_ROWS, TEST_ROWS = 2500, 200
+FEATURES = 12
+COMPONENTS = 3
+REGIME_ROWS = 2500
+TEST_ROWS = 200
 STRETCHES = 5
 
 
 def regime(rng: np.random.Generator, rows: int) -> Floats:
     """Rows from a new mixture of correlated sensors, of which the last two are switches."""
-    centres, mixing = rng.normal(0, 3, (COMPONENTS, FEATURES)), rng.normal(0, 0.3, (FEATURES, FEATURES))
+    centres = rng.normal(0, 3, (COMPONENTS, FEATURES))
+    mixing = rng.normal(0, 0.3, (FEATURES, FEATURES))
     values = centres[rng.integers(COMPONENTS, size=rows)] + rng.normal(size=(rows, FEATURES)) @ mixing
     values[:, -2:] = values[:, -2:] > 0
     return values
@@ -61,14 +64,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--budget", type=int, default=32_768)
-    arguments, rng = parser.parse_args(), np.random.default_rng(0)
+    arguments = parser.parse_args()
+    rng = np.random.default_rng(0)
     rows = np.concatenate([regime(rng, 500) for _ in range(2)])
     model = fitted_model(CircuitDensity(structure="learnspn", random_state=0).fit(rows))
     grow = Learner(model, "grow", budget=arguments.budget)
     runtimes = {"grow": Runtime(grow), "flow": Runtime(Learner(model, "flow"))}
     for runtime in runtimes.values():  # This compiles the kernels.
         runtime.update(regime(rng, 500))
-    regimes, table = max(1, arguments.rows // STRETCHES // REGIME_ROWS), []
+    regimes = max(1, arguments.rows // STRETCHES // REGIME_ROWS)
+    table = []
     for number in range(1, STRETCHES + 1):
         measured = stretch(runtimes, rng, regimes)
         sizes = {

@@ -38,9 +38,11 @@ def fit(table: WindowTable, rows: Ints) -> CircuitClassifier:
 
 def unseen(table: WindowTable, folds: list[tuple[Ints, Ints]], terrain: str) -> dict[str, object]:
     """Train without a terrain, then tell it from the other terrains, on runs that training never saw."""
-    is_new, scores = np.asarray(table.y) == terrain, []
+    is_new = np.asarray(table.y) == terrain
+    scores = []
     for train, test in folds:
-        known, tested = train[~is_new[train]], table.X.iloc[test]
+        known = train[~is_new[train]]
+        tested = table.X.iloc[test]
         forest = IsolationForest(random_state=0).fit(table.X.iloc[known])
         both = excess(fit(table, known), tested, RATES[0]), -forest.score_samples(tested)
         scores.append([roc_auc_score(is_new[test], score) for score in both])

@@ -65,7 +65,8 @@ class StreamingLDA(Peer):
 
     def _learn(self, X: Floats, y: Ints) -> None:
         added = max(0, int(y.max()) + 1 - len(self._counts))
-        self._counts, self._sums = np.pad(self._counts, (0, added)), np.pad(self._sums, ((0, added), (0, 0)))
+        self._counts = np.pad(self._counts, (0, added))
+        self._sums = np.pad(self._sums, ((0, added), (0, 0)))
         np.add.at(self._counts, y, 1)
         np.add.at(self._sums, y, X)
         self._products += X.T @ X
@@ -92,7 +93,8 @@ class Neighbours(Peer):
         self._labels = y
 
     def _learn(self, X: Floats, y: Ints) -> None:
-        self._rows, self._labels = np.vstack([self._rows, X]), np.concatenate([self._labels, y])
+        self._rows = np.vstack([self._rows, X])
+        self._labels = np.concatenate([self._labels, y])
 
     def predict_proba(self, X: Floats) -> Floats:
         rows = self._standard(X)

@@ -28,7 +28,8 @@ from examples.benchmarks import training_peers as peers
 from examples.datasets import load_images
 from examples.tables import markdown
 
-ROUNDS, RATE = 5, 0.02
+ROUNDS = 5
+RATE = 0.02
 
 
 @dataclass

@@ -9,7 +9,9 @@ from functools import partial
 import torch
 from torch import Tensor
 
-DEPTH, REPETITIONS, UNITS = 3, 10, 16
+DEPTH = 3
+REPETITIONS = 10
+UNITS = 16
 
 
 @dataclass

@@ -23,7 +23,8 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0, help="which gardens, mowers and weather (default: 0)")
     add_arguments(parser)
     parser.add_argument("--out", type=Path, default=Path("out/lawn-mower"), help="(default: %(default)s)")
-    arguments, start = parser.parse_args(), time.monotonic()
+    arguments = parser.parse_args()
+    start = time.monotonic()
     if arguments.seed < 0:
         parser.error("--seed must be 0 or more")
 

@@ -12,7 +12,9 @@ from scipy.ndimage import gaussian_filter
 
 from edgepc_device.model.circuit import Floats, Ints
 
-LENGTH, WIDTH, CELL = 16.0, 10.0, 0.05  # metres
+LENGTH = 16.0  # m
+WIDTH = 10.0  # m
+CELL = 0.05  # m
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,8 @@ def make_garden(rng: np.random.Generator) -> Garden:
     path = rng.uniform(3.2, 4.2) + rng.uniform(0.5, 1.1) * np.sin(_X / 2.5 + rng.uniform(0, 2 * np.pi))
     plan[np.abs(_Y - path) < rng.uniform(0.55, 0.75)] = GRAVEL
     plan[np.maximum(_X / rng.uniform(3, 4.2), _Y / rng.uniform(5.5, 7)) < 1] = PAVING
-    slope, direction = np.tan(np.radians(rng.uniform(0, 6))), rng.uniform(0, 2 * np.pi)
+    slope = np.tan(np.radians(rng.uniform(0, 6)))
+    direction = rng.uniform(0, 2 * np.pi)
     height = slope * (_X * np.cos(direction) + _Y * np.sin(direction)) + 0.04 * _waves(rng, 1.5)
     damp = rng.uniform(-0.15, 0.15) + 0.1 * _waves(rng, 2.0)
     return Garden(plan, height, damp, rng.uniform(0.6, 1.5), tuple(_local(s, rng) for s in SURFACES))

@@ -23,7 +23,8 @@ def scores(trial: Trial) -> Table:
 
 def events(trial: Trial) -> list[str]:
     """What the default model's agent did about each thing that happened."""
-    record, season = trial.transcript, trial.season
+    record = trial.transcript
+    season = trial.season
     points = [
         f"The owner gave {len(season.labels)} late labels, and the agent learned {record.learned} of "
         f"{season.seconds:,} windows from them.",
@@ -54,7 +55,8 @@ def events(trial: Trial) -> list[str]:
 
 
 def _by_surface(trial: Trial) -> Table:
-    truth, rows = trial.season.truth, []
+    truth = trial.season.truth
+    rows = []
     for surface in np.unique(truth):
         shares = [
             trial.accuracy(answers, truth == surface) for answers in vars(trial.answers[DEFAULT]).values()
@@ -65,7 +67,8 @@ def _by_surface(trial: Trial) -> Table:
 
 
 def report(trial: Trial, picture: Picture) -> Report:
-    season, answers = trial.season, trial.answers[DEFAULT]
+    season = trial.season
+    answers = trial.answers[DEFAULT]
     return Report(
         title="The lawn mower",
         subtitle=(

@@ -15,14 +15,24 @@ from scipy.ndimage import gaussian_filter1d, uniform_filter1d
 from edgepc_device.model.circuit import Floats, Ints
 from examples.lawn_mower.garden import CELL, LENGTH, WIDTH, Garden, Surface
 
-RATE, WHEEL_RATE, BLADE_RATE = 100, 20, 10  # Hz: the IMU's, the wheel controller's and the blade's
-SPEED, LANE = 0.5, 0.5  # m/s and m
+RATE = 100  # Hz, of the IMU
+WHEEL_RATE = 20  # Hz, of the wheel controller
+BLADE_RATE = 10  # Hz
+SPEED = 0.5  # m/s
+LANE = 0.5  # m
 STEP = SPEED / RATE  # m between two IMU samples
 SECONDS = round(LENGTH * WIDTH / LANE / SPEED)  # of one mowing
-GRAVITY, MASS = 9.81, 12.0
-WHEELBASE, TRACK, IMU_HEIGHT, CONTACT_PATCH = 0.38, 0.36, 0.12, 0.02  # m
-AMPS_PER_NEWTON, WHEEL_IDLE = 0.09, 0.15  # of a wheel motor with its gears
-AMPS_PER_METRE, BLADE_IDLE, BLADE_TURNS = 25.0, 0.9, 46.0  # per metre of growth cut; A; Hz
+GRAVITY = 9.81
+MASS = 12.0
+WHEELBASE = 0.38  # m
+TRACK = 0.36  # m
+IMU_HEIGHT = 0.12  # m
+CONTACT_PATCH = 0.02  # m
+AMPS_PER_NEWTON = 0.09  # of a wheel motor with its gears
+WHEEL_IDLE = 0.15  # A
+AMPS_PER_METRE = 25.0  # of growth cut
+BLADE_IDLE = 0.9  # A
+BLADE_TURNS = 46.0  # Hz
 
 
 @dataclass(frozen=True)
@@ -110,7 +120,8 @@ def mow(garden: Garden, mower: Mower, month: Month, wear: float, rng: np.random.
     # A worn blade is out of balance, and any blade slows under load.
     phase = 2 * np.pi * np.cumsum(BLADE_TURNS * (1 - 0.02 * (blade - BLADE_IDLE))) / RATE
     shake = mower.imbalance * (1 + 3 * wear) + 0.05 * (blade - BLADE_IDLE) * rng.normal(size=len(x))
-    pitch_rate, roll_rate = np.gradient(pitch) * RATE, np.gradient(roll) * RATE
+    pitch_rate = np.gradient(pitch) * RATE
+    roll_rate = np.gradient(roll) * RATE
     imu = {
         "ax": GRAVITY * (climb + pitch) + IMU_HEIGHT * np.gradient(pitch_rate) * RATE + shake * np.cos(phase),
         "ay": GRAVITY * (lean + roll) + IMU_HEIGHT * np.gradient(roll_rate) * RATE + shake * np.sin(phase),

@@ -23,7 +23,8 @@ MODEL_COLOURS = {DEFAULT: GREEN, EINSUM: "#2f6db3", LDA: ORANGE}
 
 def draw(figure: Figure, trial: Trial) -> None:
     grid = figure.add_gridspec(2, height_ratios=[2.9, 4.2])
-    top, bottom = figure.add_subfigure(grid[0]), figure.add_subfigure(grid[1])
+    top = figure.add_subfigure(grid[0])
+    bottom = figure.add_subfigure(grid[1])
     maps = top.subplots(1, 3)
     figure.suptitle("A simulated mower learns its garden", x=0.005, ha="left", size=14, weight="bold")
     last = np.arange(trial.season.seconds) >= trial.season.seconds - SECONDS

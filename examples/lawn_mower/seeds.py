@@ -30,14 +30,16 @@ PARTS = ("all", "off the bark", "before the sensor dies")
 
 def figures(seed: int, gardens: int, months: int) -> Floats:
     """(parts of the season, 4): the default model's accuracy, frozen and adapted, then streaming LDA's."""
-    drives, season = factory_drives(seed, gardens), first_season(seed, months)
+    drives = factory_drives(seed, gardens)
+    season = first_season(seed, months)
     tracks = [
         Track(name, name, log.index.to_numpy(), {signal: log[signal].to_numpy() for signal in log.columns})
         for drive in drives
         for name, log in drive.logs.items()
     ]
     spec = fit_spec([tracks], 1.0)
-    (X, y, groups), rows = training_rows(spec, drives), window_rows(spec, season.drive)
+    X, y, groups = training_rows(spec, drives)
+    rows = window_rows(spec, season.drive)
     with tempfile.TemporaryDirectory() as work:
         CircuitClassifier(random_state=0).fit(X, y, groups).export(work)
         ours = follow(Runtime.load(work), rows, season)

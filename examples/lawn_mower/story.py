@@ -15,10 +15,13 @@ from examples.lawn_mower.physics import RATE, SECONDS, YEAR, Mowing, make_mower,
 
 FACTORY_MONTHS = YEAR[1:4]  # when its test drives take place
 WEAR = [month / (len(YEAR) - 1) for month in range(len(YEAR))]  # of the blade, which is never changed
-BARK_LAID, SENSOR_DIES = 2, 5.4  # in mowings since the first
+BARK_LAID = 2  # in mowings since the first
+SENSOR_DIES = 5.4  # likewise
 DEAD_SENSOR = "blade"
 # The owner names the ground about every 30 s of mowing, for up to 4 s of it, and 20 to 90 s afterwards.
-LABEL_EVERY, LABEL_SECONDS, LABEL_DELAY = 30, 4, (20, 90)
+LABEL_EVERY = 30
+LABEL_SECONDS = 4
+LABEL_DELAY = (20, 90)
 
 
 class Label(NamedTuple):
@@ -85,7 +88,9 @@ def factory_drives(seed: int, gardens: int) -> list[Mowing]:
 
 def first_season(seed: int, months: int) -> Season:
     rng = np.random.default_rng([seed, 1])
-    garden, mower, mowings = make_garden(rng), make_mower(rng), []
+    garden = make_garden(rng)
+    mower = make_mower(rng)
+    mowings = []
     for index, month in enumerate(YEAR[:months]):
         garden = with_bark(garden, rng) if index == BARK_LAID else garden
         mowings.append(mow(garden, mower, month, WEAR[index], rng))
@@ -102,7 +107,8 @@ def first_season(seed: int, months: int) -> Season:
 
 def _labels(surface: Ints, rng: np.random.Generator) -> list[Label]:
     """Stretches of one surface, at moments that have nothing to do with what any model says."""
-    labels, end = [], 0
+    labels = []
+    end = 0
     for start in np.flatnonzero((rng.random(len(surface)) < 1 / LABEL_EVERY) & (surface >= 0)).tolist():
         if start >= end:
             end = start + int(np.cumprod(surface[start : start + LABEL_SECONDS] == surface[start]).sum())

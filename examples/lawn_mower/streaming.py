@@ -32,7 +32,8 @@ class Transcript:
 
 def messages(season: Season) -> tuple[bytes, bytes]:
     """The agent's input before and after the power cut: each sensor's samples, late labels and saves."""
-    times, lines = [], []
+    times = []
+    lines = []
     for log in season.drive.logs.values():
         samples = log.to_json(orient="records", lines=True, double_precision=4).splitlines()
         lines += [f'{{"t":{t:.2f},"signals":{s}}}\n' for t, s in zip(log.index, samples, strict=True)]
@@ -67,7 +68,8 @@ def stream(bundle: Path, state: Path, halves: tuple[bytes, bytes]) -> Transcript
 
 
 def _run_agent(bundle: Path, state: Path, lines: bytes, log: IO[bytes], stop: int) -> list[Reply]:
-    command, pipe = [*AGENT, str(bundle), "--state", str(state)], subprocess.PIPE
+    command = [*AGENT, str(bundle), "--state", str(state)]
+    pipe = subprocess.PIPE
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, env=ONE_THREAD) as agent:
         assert agent.stdin and agent.stdout
         threading.Thread(target=_write, args=(agent.stdin, lines + b'{"op":"status","id":"end"}\n')).start()

@@ -19,7 +19,9 @@ from examples.lawn_mower.garden import NAMES
 from examples.lawn_mower.story import Season, factory_drives, first_season
 from examples.lawn_mower.streaming import Transcript, messages, stream
 
-DEFAULT, EINSUM, LDA = "default model", "Einsum network", "streaming LDA"
+DEFAULT = "default model"
+EINSUM = "Einsum network"
+LDA = "streaming LDA"
 SHRINKAGES = (1e-4, 1e-2, 0.1)
 FLAGS = {
     DEFAULT: "",
@@ -67,7 +69,8 @@ def run_trial(seed: int, gardens: int, months: int, out: Path, say: Callable[[st
         halves = messages(season)
 
         def mow(name: str) -> Transcript:
-            bundle, state = bundles[name].result(), out / f"{folders[name].name}-state"
+            bundle = bundles[name].result()
+            state = out / f"{folders[name].name}-state"
             say(f"the {name} is trained, and the season streams to its agent")
             shutil.rmtree(state, ignore_errors=True)  # of an earlier run
             return stream(bundle, state, halves)
@@ -91,7 +94,8 @@ def _answers(bundle: Path, transcript: Transcript, rows: Floats) -> Answers:
 def follow(model: Runtime | StreamingLDA, rows: Floats, season: Season) -> Answers:
     """The answers of a model in this process, whose classes are the surfaces' indices."""
     frozen = model.predict_proba(rows).argmax(axis=1)
-    adapted, ends = frozen.copy(), [*(label.arrives for label in season.labels[1:]), len(rows)]
+    adapted = frozen.copy()
+    ends = [*(label.arrives for label in season.labels[1:]), len(rows)]
     for label, end in zip(season.labels, ends, strict=True):
         model.update(rows[label.start : label.end], np.full(label.end - label.start, label.surface))
         adapted[label.arrives : end] = model.predict_proba(rows[label.arrives : end]).argmax(axis=1)

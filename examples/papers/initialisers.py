@@ -25,7 +25,8 @@ def main() -> None:
         # Before training, `random` is far below the others, and would flatten them.
         for axes in pair:
             lines = [np.asarray(line.get_ydata(), float) for line in axes.lines]
-            low, high = min(lines[0][1], *(line.min() for line in lines[1:])), max(map(max, lines))
+            low = min(lines[0][1], *(line.min() for line in lines[1:]))
+            high = max(map(max, lines))
             axes.set_ylim(low - (high - low) / 10, high + (high - low) / 10)
         pair[0].set_title(name)
     run.report(table)

@@ -33,7 +33,8 @@ Table = tuple[NDArray[Any], NDArray[Any]]
 
 def balanced(x: NDArray[Any], y: NDArray[Any]) -> Table:
     """Shuffled rows in which the classes take turns, for as long as the smallest lasts."""
-    rng, labels = np.random.default_rng(0), np.unique(y)
+    rng = np.random.default_rng(0)
+    labels = np.unique(y)
     members = [rng.permutation(np.flatnonzero(y == label)) for label in labels]
     order = np.column_stack([rows[: min(map(len, members))] for rows in members]).ravel()
     return x[order].astype(np.float64), y[order]
@@ -50,12 +51,14 @@ def split(run: Run, name: str) -> tuple[Table, Table]:
 
 def curves(pool: Table, test: Table, trained: int, added: int) -> dict[str, list[float]]:
     """Each rule's accuracy in percent, before the added rows and after each step through them."""
-    (x, y), result = pool, {}
+    x, y = pool
+    result = {}
     # No EM: the thesis adapts the circuit as LearnSPN's clusterings left it.
     estimator = CircuitClassifier(structure="learnspn", leaves="gaussian", epochs=0, random_state=0)
     model = fitted_model(estimator.fit(x[:trained], y[:trained]))
     for rule in RULES:
-        runtime, scores = Runtime(Learner(model, rule)), [100 * estimator.score(*test)]
+        runtime = Runtime(Learner(model, rule))
+        scores = [100 * estimator.score(*test)]
         for rows in np.array_split(trained + np.arange(added), STEPS):
             runtime.update(x[rows], y[rows])
             scores.append(100 * float(np.mean(runtime.predict(test[0]) == test[1])))
@@ -64,7 +67,8 @@ def curves(pool: Table, test: Table, trained: int, added: int) -> dict[str, list
 
 
 def main() -> None:
-    run, results = Run.from_arguments("learnspn_adaptation", __doc__), {}
+    run = Run.from_arguments("learnspn_adaptation", __doc__)
+    results = {}
     for name, (sizes, added) in SIZES.items():
         pool, test = split(run, name)
         for trained in sizes if run.full else sizes[:1]:

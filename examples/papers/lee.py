@@ -24,8 +24,10 @@ from edgepc_device.model.vocabulary import Vocabulary
 from examples.papers.common import Run, panels
 from examples.papers.learnspn_data import load
 
-BATCHES, ENSEMBLE = 16, 16
-QUERY, EVIDENCE = 0.5, 0.3
+BATCHES = 16
+ENSEMBLE = 16
+QUERY = 0.5
+EVIDENCE = 0.3
 MEASURES = ("log-likelihood", "conditional", "blocks", "depth", "width")
 PIXELS = [Feature(f"pixel{index}", Family.CATEGORY, categories=(0, 1)) for index in range(64)]
 SCHEMA = Schema([*PIXELS, Feature("digit", Family.CATEGORY, categories=tuple(range(10)))], named=False)
@@ -50,7 +52,8 @@ def classical(circuit: Circuit, batches: list[Floats]) -> Iterator[Circuit]:
     """The structure stays, and each batch adds its flows to the statistics."""
     yield circuit
     for rows in batches:
-        roots, temperatures = np.full(len(rows), circuit.root_blocks[0]), np.ones(len(circuit))
+        roots = np.full(len(rows), circuit.root_blocks[0])
+        temperatures = np.ones(len(circuit))
         added, _ = spread_rows(engine_for(SCHEMA, circuit), rows, rows, roots, circuit.stats, temperatures)
         circuit = replace(circuit, stats=circuit.stats + added)
         yield circuit
@@ -63,7 +66,8 @@ def log_prob(circuits: list[Circuit], rows: Floats) -> float:
 
 
 def level_sizes(circuit: Circuit) -> list[int]:
-    level, sizes = unpack(circuit), []
+    level = unpack(circuit)
+    sizes = []
     while level:
         sizes.append(len(level))
         level = [child for node in level for child in node.children]
@@ -117,7 +121,8 @@ def main() -> None:
     run = Run.from_arguments("lee", __doc__)
     x_train, y_train, x_test, y_test = load(run, "optdigits.npz", "x_train y_train x_test y_test")
     train, test = (np.column_stack([x >= 8, y]) * 1.0 for x, y in ((x_train, y_train), (x_test, y_test)))
-    seeds, score = 10 if run.full else 3, scorer(test)
+    seeds = 10 if run.full else 3
+    score = scorer(test)
     whole = [learnspn(train, seed) for seed in range(seeds)]
     batch = np.mean([score([circuit]) for circuit in whole], axis=0)
     orders = {"homo": train, "hetero": train[np.argsort(y_train, kind="stable")]}

@@ -18,7 +18,8 @@ def main() -> None:
     table = []
     for pair, (name, (train, test)) in zip(grid, sets.items(), strict=True):
         for per_class, objective in itertools.product((True, False), ("nll", "cross_entropy")):
-            network, scores = "per class" if per_class else "standard", []
+            network = "per class" if per_class else "standard"
+            scores = []
             for depth in depths:
                 repetitions = 2 * depth * (1 if per_class else CLASSES)
                 training = trained(

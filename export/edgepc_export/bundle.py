@@ -39,7 +39,8 @@ def write_bundle(model: Model, path: str | Path) -> None:
     folder = Path(path).resolve()
     folder.parent.mkdir(parents=True, exist_ok=True)
     work = Path(tempfile.mkdtemp(prefix=f".{folder.name}-", dir=folder.parent))
-    new, old = work / "new", work / "old"
+    new = work / "new"
+    old = work / "old"
     try:
         new.mkdir()
         write_atomically(new / GRAPH, graph)

@@ -36,7 +36,8 @@ def demo(tmp_path_factory):
 @pytest.fixture(scope="module")
 def logs(tmp_path_factory):
     """The first 20 seconds of the factory's drive."""
-    folder, drive = tmp_path_factory.mktemp("logs"), factory_drives(0, 1)[0]
+    folder = tmp_path_factory.mktemp("logs")
+    drive = factory_drives(0, 1)[0]
     for name, log in drive.logs.items():
         log.loc[:20].to_csv(folder / f"{name}.csv")
     return sorted(folder.iterdir())
@@ -51,7 +52,9 @@ def test_signals_follow_the_ground_the_weather_and_the_blade():
         log = mowing.logs[sensor][signal]
         return log[mowing.surface[np.rint(log.index * RATE).astype(int)] == surface]
 
-    dry, wet, worn = drive(YEAR[4], 0), drive(YEAR[6], 0), drive(YEAR[4], 1)
+    dry = drive(YEAR[4], 0)
+    wet = drive(YEAR[6], 0)
+    worn = drive(YEAR[4], 1)
     assert [len(log) / SECONDS for log in dry.logs.values()] == [100, 20, 10]
     assert on(dry, GRAVEL, "imu", "az").std() > 2 * on(dry, LAWN, "imu", "az").std()
     pull = [on(m, s, "wheels", "left_current").mean() for m, s in ((dry, PAVING), (dry, LAWN), (wet, LAWN))]
@@ -92,7 +95,8 @@ def test_the_demo_survives_its_power_cut_and_writes_its_page(demo):
 
 
 def test_replay_gives_the_same_replies_by_pipe_and_by_mqtt(demo, logs, tmp_path):
-    bundle, flags = demo[0] / "default", ["--speed", "inf", "--label", "moss"]
+    bundle = demo[0] / "default"
+    flags = ["--speed", "inf", "--label", "moss"]
     lines = example(replay.main, *logs, *flags)
     piped = subprocess.run([*factory.AGENT, bundle], input=lines, capture_output=True, text=True).stdout
     with fleet.broker(tmp_path) as address, fleet.agent(bundle, tmp_path / "mower", address):

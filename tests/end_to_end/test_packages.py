@@ -100,7 +100,8 @@ def test_the_main_wheel_holds_every_source_file(tmp_path):
 @pytest.mark.timeout(600)
 def test_the_device_wheel_runs_the_agent_with_three_dependencies(bundle, tmp_path):
     """Its environment gets links to numpy, numba and safetensors, so that the test needs no network."""
-    wheel, home = build_wheel(ROOT / "device", tmp_path), tmp_path / "environment"
+    wheel = build_wheel(ROOT / "device", tmp_path)
+    home = tmp_path / "environment"
     venv.create(home, symlinks=True)
     site = Path(sysconfig.get_path("purelib", "venv", {"base": home}))
     for name in ("numpy", "numba", "llvmlite", "safetensors"):

@@ -13,13 +13,15 @@ from examples.papers import adaptation, cluster_stability, networks, parameter_d
 
 def images(rows, pixels, seed):
     """Three classes of noisy patterns. Chance is 33%."""
-    rng, labels = np.random.default_rng(seed), np.arange(rows) % 3
+    rng = np.random.default_rng(seed)
+    labels = np.arange(rows) % 3
     patterns = np.random.default_rng(0).uniform(0.3, 0.7, (3, pixels))
     return rng.binomial(255, (patterns[labels] + rng.normal(0, 0.1, (rows, pixels))).clip(0, 1)), labels
 
 
 def write_images(folder, rows, pixels):
-    (x_train, y_train), (x_test, y_test) = images(rows, pixels, 1), images(60, pixels, 2)
+    x_train, y_train = images(rows, pixels, 1)
+    x_test, y_test = images(60, pixels, 2)
     np.savez(folder / "mnist.npz", x_train=x_train, y_train=y_train, x_test=x_test, y_test=y_test)
 
 

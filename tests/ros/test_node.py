@@ -38,7 +38,8 @@ class StandInRos:
         self.topics.add(topic)
 
     def take(self):
-        taken, self.coming = self.coming, []
+        taken = self.coming
+        self.coming = []
         return taken
 
     def now(self):

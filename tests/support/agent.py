@@ -22,7 +22,8 @@ from support.logs import write_runs
 from support.sensors import sensor_table
 
 AGENT = [sys.executable, "-m", "edgepc_device.agent"]
-SAVE, STATUS = {"op": "save"}, {"op": "status"}
+SAVE = {"op": "save"}
+STATUS = {"op": "status"}
 
 
 def rows(count, labelled=True, **options):
@@ -67,7 +68,8 @@ def raw_model(root):
 
 @contextmanager
 def running(*arguments, prefix=(), **variables):
-    pipe, command = subprocess.PIPE, [*prefix, *AGENT, *map(str, arguments)]
+    pipe = subprocess.PIPE
+    command = [*prefix, *AGENT, *map(str, arguments)]
     with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, env=os.environ | variables) as agent:
         try:
             yield agent

@@ -31,7 +31,9 @@ def random_inputs(rng, schema):
 
 def random_leaf(rng, inputs, features, width):
     """A leaf over features of one family, with the statistics of a few weighted rows."""
-    weights, sizes, count = rng.uniform(0.1, 3, (width, 6)), inputs.size[features], len(features)
+    weights = rng.uniform(0.1, 3, (width, 6))
+    sizes = inputs.size[features]
+    count = len(features)
     strength = float(rng.choice([0.0, 0.5, 3.0]))
     if inputs.family[features[0]] == CATEGORY:
         return Block(Kind.CATEGORICAL, features, rng.uniform(0.1, 5, (width, sizes.sum())), Prior(strength))
@@ -45,13 +47,15 @@ def random_leaf(rng, inputs, features, width):
     if rng.random() < 0.4:
         stats = np.stack([mass, sums, np.einsum("kff->kf", products)], axis=2)
         return Block(Kind.GAUSSIAN, features, stats, Prior(strength, 0.01, spread=rng.uniform(0.5, 2, count)))
-    root, lower = rng.normal(size=(count, count)), np.tril_indices(count)
+    root = rng.normal(size=(count, count))
+    lower = np.tril_indices(count)
     prior = Prior(strength, 0.05, float(rng.choice([0.0, 6.0])), (root @ root.T / count)[lower])
     return Block(Kind.MULTIVARIATE, features, np.hstack([mass[:, :1], sums, products[(..., *lower)]]), prior)
 
 
 def random_circuit(rng, inputs, classes=1, depth=3, widths=(1, 2, 3, 9)):
-    blocks, made = [], {}
+    blocks = []
+    made = {}
 
     def add(block):
         blocks.append(block)

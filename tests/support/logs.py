@@ -11,7 +11,8 @@ PITCH = {"grass": 4.0, "gravel": 17.0, "paving": 35.0, "sand": 9.0}
 def simulate(label, seconds, seed, start=0.0):
     """The two files of one run, at 100 Hz and 10 Hz."""
     rng = np.random.default_rng(seed)
-    fast, slow = np.arange(round(seconds * 100)) / 100, np.arange(round(seconds * 10)) / 10 + 0.003
+    fast = np.arange(round(seconds * 100)) / 100
+    slow = np.arange(round(seconds * 10)) / 10 + 0.003
     wave = np.sin(2 * np.pi * PITCH[label] * fast)
     imu = {"ax": wave + rng.normal(0, 0.3, len(fast)), "az": rng.normal(9.8, 0.2, len(fast))}
     motor = {"current": rng.normal(2 + PITCH[label] / 20, 0.3, len(slow))}

@@ -38,7 +38,9 @@ class Broker:
     """Open to anyone on `port`. More listeners can be added to `settings` before it starts."""
 
     def __init__(self, folder):
-        self.folder, self.port, self.process = folder, free_port(), None
+        self.folder = folder
+        self.port = free_port()
+        self.process = None
         self.settings = [f"user {pwd.getpwuid(os.getuid()).pw_name}", "per_listener_settings true"]
         self.settings += ["set_tcp_nodelay true", f"listener {self.port} 127.0.0.1", "allow_anonymous true"]
 

@@ -19,9 +19,11 @@ def mixed_table(features=7, rows=90, missing=0.1, seed=0):
     """Three classes, with real, count and category features in turn."""
     rng = np.random.default_rng(seed)
     labels = np.arange(rows) % 3
-    described, columns = [], []
+    described = []
+    columns = []
     for index in range(features):
-        name, size = f"x{index}", 2 + index % 4
+        name = f"x{index}"
+        size = 2 + index % 4
         if index % 3 == 0:
             described.append(Feature(name))
             columns.append(5 + 3 * (labels + rng.normal(0, 0.5, rows)))

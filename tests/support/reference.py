@@ -35,7 +35,8 @@ def gaussian(moments, prior, position):
 
 def multivariate(moments, prior, size):
     """The location and scale matrix of one unit."""
-    count, total = moments[0], moments[1 : 1 + size]
+    count = moments[0]
+    total = moments[1 : 1 + size]
     mean = total / (count + TINY)
     scatter = symmetric(moments[1 + size :], size) - np.outer(total, mean)
     mass = count + prior.strength + TINY
@@ -46,8 +47,10 @@ def multivariate(moments, prior, size):
 
 
 def leaf(block, unit, values, sizes):
-    moments, prior = block.stats[unit], block.prior
-    values, sizes = values[block.links], sizes[block.links]
+    moments = block.stats[unit]
+    prior = block.prior
+    values = values[block.links]
+    sizes = sizes[block.links]
     seen = np.flatnonzero(~np.isnan(values))
     if not len(seen):
         return 0.0
@@ -59,13 +62,15 @@ def leaf(block, unit, values, sizes):
         return float(stats.multivariate_normal.logpdf(values[seen], *marginal))
     total = 0.0
     for position in seen:
-        value, size = values[position], int(sizes[position])
+        value = values[position]
+        size = int(sizes[position])
         if block.kind == GAUSSIAN:
             mean, variance = gaussian(moments[position], prior, position)
             total -= (math.log(2 * math.pi * variance) + (value - mean) ** 2 / variance) / 2
         elif block.kind == BINOMIAL:
             count, successes = moments[position]
-            trials, value = size - 1, int(value)
+            trials = size - 1
+            value = int(value)
             p, q = shares(np.array([successes, max(count * trials - successes, 0)]), prior.strength)
             total += math.log(math.comb(trials, value)) + value * math.log(p) + (trials - value) * math.log(q)
         else:
@@ -76,7 +81,8 @@ def leaf(block, unit, values, sizes):
 
 def transform(inputs, row):
     """A row as the leaves see it, and the logarithm of the Jacobian."""
-    values, jacobian = np.full(len(row), np.nan), 0.0
+    values = np.full(len(row), np.nan)
+    jacobian = 0.0
     for feature, value in enumerate(row):
         size = inputs.size[feature]
         if np.isnan(value) or (size and value not in range(size)):
@@ -119,7 +125,8 @@ def root_units(circuit):
 
 def log_likelihood(circuit, rows):
     """(rows, roots): log p(x | root) of encoded rows, in the units of the input."""
-    result, roots = [], root_units(circuit)
+    result = []
+    roots = root_units(circuit)
     for row in np.asarray(rows, dtype=np.float64):
         value, _, jacobian = evaluator(circuit, row)
         result.append([value(*root) + jacobian for root in roots])
@@ -130,7 +137,8 @@ def flows(circuit, row, root):
     """For one row and the index of a root: each block's flow per unit, and per edge where it has edges."""
     value, terms, _ = evaluator(circuit, row)
     blocks = circuit.blocks()
-    units, edges = [np.zeros(block.width) for block in blocks], {}
+    units = [np.zeros(block.width) for block in blocks]
+    edges = {}
     index, unit = root_units(circuit)[root]
     units[index][unit] = 1
     for index, block in reversed(list(enumerate(blocks))):

@@ -16,15 +16,19 @@ from edgepc_export.c import ram_needed
 
 def gardens(count, seed):
     """Four classes with one covariance, which each garden shifts along the same few directions."""
-    world, rng = np.random.default_rng(0), np.random.default_rng(seed)
-    means, directions = world.normal(0, 0.7, (4, 20)), world.normal(size=(4, 20))
-    garden, y = np.arange(count * 200) // 200, np.arange(count * 200) % 4
+    world = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
+    means = world.normal(0, 0.7, (4, 20))
+    directions = world.normal(size=(4, 20))
+    garden = np.arange(count * 200) // 200
+    y = np.arange(count * 200) % 4
     shifts = rng.normal(size=(count, 4, 4)) @ directions
     return means[y] + shifts[garden, y] + rng.normal(size=(len(y), 20)), y, garden
 
 
 def test_where_one_covariance_is_right_the_default_is_level_with_lda():
-    (X, y, garden), (new, truth, _) = gardens(6, 1), gardens(20, 2)
+    X, y, garden = gardens(6, 1)
+    new, truth, _ = gardens(20, 2)
     ours = CircuitClassifier(random_state=0).fit(X, y, garden).score(new, truth)
     assert ours > LinearDiscriminantAnalysis("lsqr", "auto").fit(X, y).score(new, truth) - 0.01
 

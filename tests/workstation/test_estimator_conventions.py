@@ -27,7 +27,8 @@ def test_fractional_weights_move_the_density(structure):
 
 def test_weighted_moments_match_numpy():
     rng = np.random.default_rng(0)
-    X, weights = rng.normal(size=(50, 2)), rng.random(50)
+    X = rng.normal(size=(50, 2))
+    weights = rng.random(50)
     circuit = fitted_model(CircuitDensity().fit(X, sample_weight=weights)).factory.circuit
     count, *sums = circuit.blocks()[0].stats[0, :3]
     expected = np.average(circuit.inputs.transform(X), axis=0, weights=weights)
@@ -42,7 +43,8 @@ def test_a_weight_of_zero_removes_rows_and_their_class():
 
 
 def test_partial_fit_counts_a_row_as_often_as_its_weight_says():
-    (X, y), (new, truth) = sensor_table(), sensor_table(3, 3, 1)
+    X, y = sensor_table()
+    new, truth = sensor_table(3, 3, 1)
     model = CircuitClassifier(random_state=0).fit(X, y).partial_fit(new[:1], truth[:1])
     before = fitted_model(model).local.circuit
     after = fitted_model(model.partial_fit(new, truth, sample_weight=[0, 2.5, 1])).local.circuit
@@ -68,9 +70,11 @@ def test_a_generator_is_a_random_state(generator):
 
 
 def test_learning_from_one_reused_row_at_a_time_ends_near_fit():
-    (X, y), (new, truth) = sensor_table(200), sensor_table(seed=1)
+    X, y = sensor_table(200)
+    new, truth = sensor_table(seed=1)
     units = np.geomspace(1e-5, 1e5, 6)
-    model, row = CircuitClassifier(random_state=0), np.empty((1, 6))
+    model = CircuitClassifier(random_state=0)
+    row = np.empty((1, 6))
     for values, label in zip(X.to_numpy() * units, y, strict=True):
         row[0] = values
         model.partial_fit(row, [label], classes=np.unique(y))

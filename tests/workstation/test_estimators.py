@@ -47,7 +47,8 @@ def test_scikit_learn_conventions(estimator, check):
 
 
 def test_a_mixed_table_gives_the_same_answers_everywhere(tmp_path):
-    model, (X, y) = fit(*mixed_table()), mixed_table(seed=1)
+    model = fit(*mixed_table())
+    X, y = mixed_table(seed=1)
     families = [feature.family for feature in fitted_model(model).schema.features]
     assert families == [Family.REAL, Family.CATEGORY, Family.CATEGORY, Family.CATEGORY, Family.REAL]
     assert model.score(X, y) > 0.93
@@ -60,7 +61,8 @@ def test_a_mixed_table_gives_the_same_answers_everywhere(tmp_path):
 
 
 def test_an_unseen_category_is_missing():
-    model, (X, _) = fit(*mixed_table()), mixed_table(5, seed=1)
+    model = fit(*mixed_table())
+    X, _ = mixed_table(5, seed=1)
     np.testing.assert_allclose(
         model.score_samples(X.assign(soil="peat", gear=2)),
         model.score_samples(X.assign(soil=None, gear=np.nan)),
@@ -89,7 +91,8 @@ def test_a_binary_table_has_probabilities_even_with_a_constant_column():
 
 def test_the_density_is_close_to_the_truth_even_with_missing_values():
     truth = stats.multivariate_normal([100, 0, -5], [[4, 1.6, 0], [1.6, 1, 0], [0, 0, 1e-4]], seed=0)
-    X, test = truth.rvs(3000), truth.rvs(2000)
+    X = truth.rvs(3000)
+    test = truth.rvs(2000)
     holes = np.where(np.random.default_rng(0).random(X.shape) < 0.3, np.nan, X)
     for rows, gap in ((X, 0.15), (holes, 0.25)):
         assert CircuitDensity(random_state=0).fit(rows).score(test) == pytest.approx(
@@ -127,14 +130,16 @@ def test_a_class_of_one_row_and_classes_of_duplicates():
 
 def test_training_with_nearly_everything_missing():
     X, y = sensor_table(6000)
-    model, test = fit(X.mask(np.random.default_rng(0).random(X.shape) < 0.95), y), sensor_table(seed=1)
+    model = fit(X.mask(np.random.default_rng(0).random(X.shape) < 0.95), y)
+    test = sensor_table(seed=1)
     assert model.score(*test) > 0.95
     assert model.score_samples([[None] * 6]) == pytest.approx(0, abs=1e-5)
     np.testing.assert_allclose(model.predict_proba([[None] * 6]), 1 / 3, atol=1e-5)
 
 
 def test_one_absurd_training_row_does_no_harm():
-    (X, y), test = sensor_table(), sensor_table(2000, 1, 1)
+    X, y = sensor_table()
+    test = sensor_table(2000, 1, 1)
     assert (
         fit(np.vstack([X, [1e12] * 6]), [*y, "grass"]).score(test[0].to_numpy(), test[1])
         > fit(X, y).score(*test) - 0.01
@@ -200,7 +205,8 @@ def test_a_seed_fixes_the_bundle_to_the_byte(bundle, tmp_path):
 
 
 def test_a_copy_goes_on_learning_like_the_original():
-    model, (X, y) = fit(*sensor_table()).partial_fit(*sensor_table(50, 3, 1)), sensor_table(50, 3, 2)
+    model = fit(*sensor_table()).partial_fit(*sensor_table(50, 3, 1))
+    X, y = sensor_table(50, 3, 2)
     twin = pickle.loads(pickle.dumps(model))
     np.testing.assert_allclose(
         twin.partial_fit(X, y).predict_proba(X), model.partial_fit(X, y).predict_proba(X), atol=1e-6
@@ -231,14 +237,16 @@ def test_true_and_its_other_spellings_are_one_class():
 def test_a_matrix_of_numbers_holds_text_categories_as_indices_and_others_as_values():
     X, y = mixed_table()
     X["code"] = pd.Categorical(np.where(y, "1", "2"))
-    model, soil = fit(X, y), X.soil.map({"clay": 0, "loam": 1, "sand": 2})
+    model = fit(X, y)
+    soil = X.soil.map({"clay": 0, "loam": 1, "sand": 2})
     matrix = X.assign(soil=soil, code=X.code.astype(int), gear=X.gear.astype(int)).astype(float).to_numpy()
     np.testing.assert_array_equal(model.score_samples(matrix), model.score_samples(X))
 
 
 def test_other_containers_give_the_same_answers():
     X, y = sensor_table()
-    model, holes = fit(X.to_numpy(), y), X.mask(np.eye(300, 6, dtype=bool)).to_numpy()
+    model = fit(X.to_numpy(), y)
+    holes = X.mask(np.eye(300, 6, dtype=bool)).to_numpy()
     masked = np.ma.masked_equal(np.nan_to_num(holes, nan=-999), -999)
     reversed_frame = pd.DataFrame(holes, columns=[f"x{index}" for index in range(6)]).iloc[:, ::-1]
     for rows in (masked, tuple(map(tuple, holes)), reversed_frame):

@@ -36,7 +36,8 @@ def codes_of(column, labels):
 
 @pytest.mark.parametrize("settings", [*STRUCTURES, {"structure": "rat", "per_class": False, "epochs": 1}])
 def test_a_constant_that_moves_is_novel_and_says_nothing_of_the_class(settings):
-    (X, y), (new, _) = ranges(), ranges(1, 50)
+    X, y = ranges()
+    new, _ = ranges(1, 50)
     still = {"fault": 0.0, "volts": 24.0, "bumper": False, "spare": np.nan}
     model = fit(X.assign(**still), y, **settings)
     usual = new.assign(**still)
@@ -47,7 +48,8 @@ def test_a_constant_that_moves_is_novel_and_says_nothing_of_the_class(settings):
 
 
 def test_a_constant_stays_neutral_while_the_device_learns_and_can_teach_a_new_class():
-    (X, y), (new, truth) = ranges(), ranges(1)
+    X, y = ranges()
+    new, truth = ranges(1)
     model = fit(X.assign(fault=0.0), y).partial_fit(new.assign(fault=0.0), truth)
     assert model.score(X.assign(fault=40.0), y) > 0.97
     model.partial_fit(new[:20].assign(fault=3.0), [7] * 20)
@@ -57,7 +59,8 @@ def test_a_constant_stays_neutral_while_the_device_learns_and_can_teach_a_new_cl
 
 @pytest.mark.parametrize("every", [1000, 70])
 def test_a_column_with_a_few_blips_says_nothing_of_the_class_either(every):
-    (X, y), (new, _) = ranges(), ranges(1, 50)
+    X, y = ranges()
+    new, _ = ranges(1, 50)
     model = fit(X.assign(fault=5.0 * (X.index % every == 0)), y)
     usual = new.assign(fault=0.0)
     moved = new.assign(fault=500.0)
@@ -75,7 +78,8 @@ def test_rare_blips_that_mark_a_class_are_evidence():
 
 @pytest.mark.parametrize("every", [50, 15])
 def test_garbage_that_never_repeats_does_not_flatten_a_column(every):
-    (X, y), (new, truth) = ranges(), ranges(1)
+    X, y = ranges()
+    new, truth = ranges(1)
     garbage = np.random.default_rng(0).uniform(0, 60_000, len(X))
     X["range"] = X["range"].mask(X.index % every == 0, garbage)
     assert fit(X, y).score(new, truth) > 0.97
@@ -83,7 +87,8 @@ def test_garbage_that_never_repeats_does_not_flatten_a_column(every):
 
 @pytest.mark.parametrize("settings", STRUCTURES)
 def test_an_error_code_is_missing_in_training_and_on_the_device(settings, tmp_path, caplog):
-    (X, y), (new, truth) = ranges(), ranges(1)
+    X, y = ranges()
+    new, truth = ranges(1)
     X.loc[::30, "range"] = -9999
     fit(X, y, **settings).export(tmp_path / "bundle")
     assert "column 'range' holds -9999 in 15 of 450 rows (3.3%)" in caplog.text
@@ -132,7 +137,8 @@ def test_rare_but_real_values_are_left_alone(draw):
 
 @pytest.mark.parametrize("settings", STRUCTURES)
 def test_a_code_that_marks_a_class_is_kept_and_flattens_nothing(settings):
-    (X, y), (new, truth) = ranges(), ranges(1)
+    X, y = ranges()
+    new, truth = ranges(1)
     X.loc[y == 2, "range"] = 65535
     new.loc[truth == 2, "range"] = 65535
     assert fit(X, y, **settings).score(new, truth) > 0.97

@@ -35,7 +35,8 @@ def test_the_factory_and_every_row_count_once(bundle, tmp_path, rule, start):
 @pytest.mark.parametrize("rule", ["flow", "centroid", "grow"])
 def test_one_state_merges_to_that_device(bundle, tmp_path, rule):
     state = teach(bundle, tmp_path / "state", classes=(*KNOWN, "ice"), rule=rule)
-    device, new = Runtime.load(bundle, state), Runtime.load(merged(bundle, tmp_path / "new", state))
+    device = Runtime.load(bundle, state)
+    new = Runtime.load(merged(bundle, tmp_path / "new", state))
     assert new.classes == device.classes
     np.testing.assert_allclose(new.predict_proba(ROWS), device.predict_proba(ROWS), atol=1e-4)
     np.testing.assert_allclose(new.score_samples(ROWS), device.score_samples(ROWS), atol=1e-3)
@@ -57,7 +58,8 @@ def test_order_repeats_and_older_snapshots_change_no_byte(bundle, tmp_path, rule
 
 def test_of_two_snapshots_the_one_after_a_reset_is_newer(bundle, tmp_path):
     state = teach(bundle, tmp_path / "state", classes=(*KNOWN, "garvel"))
-    older, runtime = shutil.copytree(state, tmp_path / "older"), Runtime.load(bundle, state)
+    older = shutil.copytree(state, tmp_path / "older")
+    runtime = Runtime.load(bundle, state)
     runtime.reset("garvel")
     runtime.save()
     result = edgepc("merge", bundle, older, state, "-o", tmp_path / "new")
@@ -112,7 +114,8 @@ def test_grown_circuits_stay_within_the_budget_and_lose_no_row(bundle, tmp_path)
 
 
 def test_a_cap_holds_one_device_to_so_many_rows_of_a_class(bundle, tmp_path):
-    loud, quiet = teach(bundle, tmp_path / "loud", 3000, 1), teach(bundle, tmp_path / "quiet", 60, 2)
+    loud = teach(bundle, tmp_path / "loud", 3000, 1)
+    quiet = teach(bundle, tmp_path / "quiet", 60, 2)
     new = merged(bundle, tmp_path / "new", loud, quiet, cap=25)
     for name in KNOWN:
         rest = expected(bundle, name, sensor_table(60, 2.0, 2))
@@ -157,7 +160,8 @@ def test_memory_does_not_grow_with_the_states(bundle, tmp_path):
 
 
 def test_refusals_name_the_state_and_write_nothing(bundle, tmp_path):
-    good, new = teach(bundle, tmp_path / "states" / "good"), tmp_path / "new"
+    good = teach(bundle, tmp_path / "states" / "good")
+    new = tmp_path / "new"
     CircuitClassifier(random_state=0).fit(*sensor_table(seed=4)).export(tmp_path / "other")
     foreign = teach(tmp_path / "other", tmp_path / "foreign")
     other_rule = teach(bundle, tmp_path / "by-centroid", rule="centroid")

@@ -38,7 +38,8 @@ def test_every_structure_fills_gaps_better_than_the_mean_and_agrees_with_its_run
     if settings.get("structure") != "learnspn":  # `grow` holds rows back, and an export learns those too
         fitted.partial_fit(*table(30, seed=2))
     fitted.export(tmp_path / "bundle")
-    runtime, truth = Runtime.load(tmp_path / "bundle"), table(60, seed=1)[0]
+    runtime = Runtime.load(tmp_path / "bundle")
+    truth = table(60, seed=1)[0]
     X = truth.assign(ax=np.nan, side=None)
     for query in ("complete", "impute"):
         filled = getattr(fitted, query)(X)
@@ -99,7 +100,9 @@ def test_a_query_is_names_or_booleans_that_follow_the_columns(model):
 
 
 def test_queries_leave_learning_as_it_would_have_been(bundle):
-    (X, y), asked, left = sensor_table(20, shift=1), Runtime.load(bundle), Runtime.load(bundle)
+    X, y = sensor_table(20, shift=1)
+    asked = Runtime.load(bundle)
+    left = Runtime.load(bundle)
     queries = itertools.cycle([asked.impute, asked.complete, lambda X: asked.sample(X=X)])
     for index, query in zip(range(len(X)), queries, strict=False):
         row = X[index : index + 1].assign(ax=np.nan)

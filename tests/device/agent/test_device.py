@@ -177,7 +177,8 @@ def test_a_damaged_state_gives_way_to_the_one_before_and_is_kept(bundle, tmp_pat
 def test_a_full_disk_is_reported_and_saving_is_tried_again(bundle, tmp_path):
     with running(bundle, "--state", tmp_path, "--save-every", 0.05) as agent:
         ask(agent, *rows(3), SAVE)
-        good, limits = contents(tmp_path), resource.getrlimit(resource.RLIMIT_FSIZE)
+        good = contents(tmp_path)
+        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
         resource.prlimit(agent.pid, resource.RLIMIT_FSIZE, (100, limits[1]))  # Writes now fail half-way.
         _, error, prediction, status = ask(agent, *rows(1), SAVE, *rows(1), STATUS)
         assert "cannot save" in error["error"] and "proba" in prediction
@@ -192,7 +193,8 @@ def test_a_full_disk_is_reported_and_saving_is_tried_again(bundle, tmp_path):
 
 
 def test_a_slow_save_that_fails_does_not_hold_up_replies(bundle, tmp_path, monkeypatch):
-    session, release = session_for(bundle, state=tmp_path, save_every=1e-9), threading.Event()
+    session = session_for(bundle, state=tmp_path, save_every=1e-9)
+    release = threading.Event()
 
     def stalled(_descriptor):
         assert release.wait(60)

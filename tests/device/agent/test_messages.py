@@ -30,7 +30,8 @@ def timed(count, start=0):
 
 
 def test_a_row_is_predicted_as_the_runtime_would_and_then_learned(bundle, session):
-    runtime, messages = Runtime.load(bundle), rows(40, shift=2.0)
+    runtime = Runtime.load(bundle)
+    messages = rows(40, shift=2.0)
     for message, reply in zip(messages, talk(session, *messages), strict=True):
         row = [list(message["x"].values())]
         assert list(reply)[:5] == ["id", "label", "proba", "log_prob", "novel"]
@@ -93,7 +94,9 @@ def test_a_wrong_message_gets_an_error_and_changes_nothing(session, message, cau
 
 
 def test_late_labels_teach_what_prompt_ones_do(bundle):
-    messages, late, prompt = rows(30, shift=2.0), session_for(bundle), session_for(bundle)
+    messages = rows(30, shift=2.0)
+    late = session_for(bundle)
+    prompt = session_for(bundle)
     talk(prompt, *messages)
     talk(late, *rows(30, labelled=False, shift=2.0))
     labels = [{"id": str(message["id"]), "label": message["label"]} for message in messages]
@@ -125,14 +128,16 @@ def test_a_range_takes_the_last_passage_of_the_clock(session):
 
 def test_freezing_outlasts_a_restart(bundle, tmp_path):
     talk(session_for(bundle, state=tmp_path), *rows(2), {"op": "freeze"}, SAVE)
-    session, late = session_for(bundle, state=tmp_path), {"id": 0, "label": "grass"}
+    session = session_for(bundle, state=tmp_path)
+    late = {"id": 0, "label": "grass"}
     row, refused, resumed, learned = talk(session, *rows(1), late, {"op": "resume", "id": "a"}, late)
     assert row["frozen"] and refused == {"learned": 0, "frozen": True}
     assert resumed == {"op": "resume", "id": "a", "updates": 2} and learned == {"learned": 1}
 
 
 def test_a_mistyped_class_can_be_reset_and_labelled_again(session):
-    [factory], whole = talk(session, {"x": X, "t": -1}), {"from": 0, "to": 9}
+    [factory] = talk(session, {"x": X, "t": -1})
+    whole = {"from": 0, "to": 9}
     talk(session, *timed(10), whole | {"label": "garvel"})
     assert "garvel" in talk(session, {"x": X})[0]["proba"]
     _, again, status = talk(session, {"op": "reset", "label": "Garvel"}, whole | {"label": "gravel"}, STATUS)
@@ -261,7 +266,8 @@ def damaged(rng, message):
 
 @pytest.mark.parametrize("kind", ["rows", "signals"])
 def test_damaged_messages_get_a_refusal_or_a_sound_answer(bundle, raw, kind):
-    rng, session = random.Random(0), session_for(bundle if kind == "rows" else raw[0])
+    rng = random.Random(0)
+    session = session_for(bundle if kind == "rows" else raw[0])
     data = rows(30) if kind == "rows" else sample_messages(simulate("grass", 20, seed=0))
     others = [{"id": 3, "label": "a"}, {"last": 5, "label": "b"}, {"from": 0, "to": 2, "label": "grass"}]
     others += [STATUS, {"op": "explain", "id": 3}, {"op": "reset", "label": "a"}, {"op": "resume"}]

@@ -101,7 +101,8 @@ def test_no_window_spans_a_jump_of_the_clock(jump):
 
 
 def test_a_sensor_may_lag_the_others():
-    stream, found = WindowStream(SPEC), []
+    stream = WindowStream(SPEC)
+    found = []
     for index, time in enumerate(TIMES):
         found.append(stream.push(time, [(0, 1.0)]))
         if index % 20 == 0:

@@ -63,7 +63,8 @@ def test_the_random_models_cover_every_kind_of_block():
 def test_evaluators_agree(options):
     model = random_model(**options)
     rows = np.vstack([random_rows(seed, model, 2, missing) for seed, missing in enumerate((0, 0.3, 0.8))])
-    log_joint, proba = reference.log_joint(model, rows), reference.proba(model, rows)
+    log_joint = reference.log_joint(model, rows)
+    proba = reference.proba(model, rows)
     for chosen in (slice(0, 2), slice(None)):  # Both evaluators have a faster path for complete rows.
         for answers in numba_and_onnx(model, rows[chosen]):
             np.testing.assert_allclose(answers[0], proba[chosen], atol=2e-5)
@@ -126,7 +127,10 @@ def test_a_continuous_circuit_integrates_to_one(seed):
 def test_a_row_of_nan_gives_the_prior_and_absurd_values_stay_finite(seed):
     model = random_model(seed, adapted=seed == 0)
     rows = random_rows(0, model, 4)
-    rows[0], rows[1, :5], rows[2, :5], rows[3, :2] = np.nan, 1e12, -3e38, (3e38, np.nan)
+    rows[0] = np.nan
+    rows[1, :5] = 1e12
+    rows[2, :5] = -3e38
+    rows[3, :2] = (3e38, np.nan)
     for proba, log_joint, log_prob in numba_and_onnx(model, rows):
         assert log_prob[0] == pytest.approx(0, abs=1e-5)
         np.testing.assert_allclose(proba[0], model.class_prior, atol=1e-5)
@@ -159,7 +163,9 @@ def test_the_graph_is_batched_by_level():
     def nodes(classes):
         rng = np.random.default_rng(0)
         schema = random_schema(rng, [COUNT] * 8)
-        inputs, blocks, roots = random_inputs(rng, schema), [], []
+        inputs = random_inputs(rng, schema)
+        blocks = []
+        roots = []
         for _ in range(classes):
             blocks += [random_leaf(rng, inputs, half, 4) for half in np.split(rng.permutation(8), 2)]
             blocks.append(Block(Kind.EINSUM, len(blocks) - np.array([2, 1]), np.ones((1, 4, 4))))

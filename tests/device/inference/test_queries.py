@@ -61,8 +61,10 @@ def cases(seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_marginals_and_conditionals_equal_sums_over_states(seed):
-    (model, rows, labels, y), (_, states, joint) = cases(seed), enumerated(seed)
-    runtime, query = Runtime(Learner(model)), np.random.default_rng(seed).random(rows.shape) < 0.5
+    model, rows, labels, y = cases(seed)
+    _, states, joint = enumerated(seed)
+    runtime = Runtime(Learner(model))
+    query = np.random.default_rng(seed).random(rows.shape) < 0.5
     matches = ((states == rows[:, None]) | np.isnan(rows[:, None])).all(axis=2)
     assert_allclose(np.exp(runtime.score_samples(rows)), matches @ joint.sum(axis=1), rtol=1e-4)
     given = [posterior(seed, *case) for case in zip(np.where(query, np.nan, rows), labels, strict=True)]
@@ -73,7 +75,8 @@ def test_marginals_and_conditionals_equal_sums_over_states(seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_imputing_gives_rounded_means_and_the_likeliest_categories(seed):
-    (model, rows, labels, y), states = cases(seed), enumerated(seed)[1]
+    model, rows, labels, y = cases(seed)
+    states = enumerated(seed)[1]
     filled = model.schema.encode(Runtime(Learner(model)).impute(rows, y))
     for row, label, result in zip(rows, labels, filled, strict=True):
         weights = posterior(seed, row, label)
@@ -83,10 +86,13 @@ def test_imputing_gives_rounded_means_and_the_likeliest_categories(seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_samples_follow_the_probabilities(seed):
-    (model, rows, labels, y), states, count = cases(seed), enumerated(seed)[1], 4000
+    model, rows, labels, y = cases(seed)
+    states = enumerated(seed)[1]
+    count = 4000
     drawn = model.schema.encode(Runtime(Learner(model)).sample(count, rows, y, seed))
     for row, label, own in zip(rows, labels, drawn.reshape(len(rows), count, -1), strict=True):
-        seen, weights = (own[:, None] == states).all(axis=2).sum(axis=0), posterior(seed, row, label)
+        seen = (own[:, None] == states).all(axis=2).sum(axis=0)
+        weights = posterior(seed, row, label)
         assert seen.sum() == count
         low, high = stats.binom.interval(1 - 1e-6, count, weights.clip(0, 1))
         assert ((low <= seen) & (seen <= high)).all()
@@ -121,7 +127,8 @@ def best_path(model, row, label):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_completion_holds_the_largest_term_of_the_circuit(seed):
-    (model, rows, labels, y), states = cases(seed), enumerated(seed)[1]
+    model, rows, labels, y = cases(seed)
+    states = enumerated(seed)[1]
     filled = model.schema.encode(Runtime(Learner(model)).complete(rows, y))
     for row, label, result in list(zip(rows, labels, filled, strict=True))[:5]:
         candidates = states[posterior(seed, row) > 0]
@@ -132,7 +139,8 @@ def test_a_completion_holds_the_largest_term_of_the_circuit(seed):
 def test_the_completion_of_a_deterministic_circuit_is_the_most_probable_state():
     rng = np.random.default_rng(0)
     schema = random_schema(rng, [CATEGORY, CATEGORY, COUNT, COUNT])
-    inputs, blocks = random_inputs(rng, schema), []
+    inputs = random_inputs(rng, schema)
+    blocks = []
     for value in np.eye(inputs.size[0]):  # The first feature decides the child.
         blocks.append(Block(Kind.CATEGORICAL, np.array([0]), value[None]))
         blocks += [random_leaf(rng, inputs, np.array(scope), 1) for scope in ([1], [2, 3])]
@@ -140,7 +148,8 @@ def test_the_completion_of_a_deterministic_circuit_is_the_most_probable_state():
     blocks.append(Block(Kind.SUM, np.arange(3, len(blocks), 4), rng.random((1, inputs.size[0]))))
     model = Model.trained(schema, Vocabulary(()), Circuit.from_blocks(inputs, blocks, [len(blocks) - 1]))
     states = np.array(list(itertools.product(*map(range, inputs.size))), float)
-    log_prob, rows = reference.log_joint(model, states)[:, 0], random_rows(0, model, 30, missing=0.6)
+    log_prob = reference.log_joint(model, states)[:, 0]
+    rows = random_rows(0, model, 30, missing=0.6)
     matches = ((states == rows[:, None]) | np.isnan(rows[:, None])).all(axis=2)
     expected = states[np.where(matches, log_prob, -np.inf).argmax(axis=1)]
     assert_array_equal(schema.encode(Runtime(Learner(model)).complete(rows)), expected)
@@ -164,7 +173,8 @@ def along(model, row, feature, grid):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_an_imputed_real_value_is_the_conditional_mean(seed):
-    model, grid = real_model(seed, warp=False), np.linspace(-100, 100, 8001)
+    model = real_model(seed, warp=False)
+    grid = np.linspace(-100, 100, 8001)
     row = np.array([np.nan, 1.0, np.nan, -0.5])
     filled = Runtime(Learner(model)).impute([row])[0]
     for feature in (0, 2):
@@ -174,7 +184,8 @@ def test_an_imputed_real_value_is_the_conditional_mean(seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_real_samples_follow_the_conditional_density(seed):
-    model, grid = real_model(seed, warp=seed > 2), np.sinh(np.linspace(-25, 25, 20001))
+    model = real_model(seed, warp=seed > 2)
+    grid = np.sinh(np.linspace(-25, 25, 20001))
     row = np.array([np.nan, np.nan, 4.0, np.nan])
     drawn = Runtime(Learner(model)).sample(5000, [row], random_state=seed)
 
@@ -198,18 +209,20 @@ def single_leaf(seed, dof):
 @pytest.mark.parametrize("dof", [0, 6])
 def test_a_multivariate_leaf_is_conditioned_by_the_textbook_formulas(dof):
     model, leaf = single_leaf(0, dof)
-    inputs, order = model.factory.circuit.inputs, np.argsort(leaf.links)
+    inputs = model.factory.circuit.inputs
+    order = np.argsort(leaf.links)
     mean, scale = reference.multivariate(leaf.stats[0], leaf.prior, 11)
-    mean, scale = (
-        inputs.restore(mean[order]),
-        scale[np.ix_(order, order)] * np.outer(inputs.scale, inputs.scale),
-    )
-    gap, row = np.arange(11) % 3 == 0, random_rows(0, model, 1)[0]
-    offset, inverse = (row - mean)[~gap], np.linalg.inv(scale[np.ix_(~gap, ~gap)])
+    mean = inputs.restore(mean[order])
+    scale = scale[np.ix_(order, order)] * np.outer(inputs.scale, inputs.scale)
+    gap = np.arange(11) % 3 == 0
+    row = random_rows(0, model, 1)[0]
+    offset = (row - mean)[~gap]
+    inverse = np.linalg.inv(scale[np.ix_(~gap, ~gap)])
     gain = scale[np.ix_(gap, ~gap)] @ inverse
     covariance = scale[np.ix_(gap, gap)] - gain @ scale[np.ix_(~gap, gap)]
     covariance *= (dof + offset @ inverse @ offset) / (dof + len(offset) - 2) if dof else 1
-    runtime, given = Runtime(Learner(model)), [np.where(gap, np.nan, row)]
+    runtime = Runtime(Learner(model))
+    given = [np.where(gap, np.nan, row)]
     for filled in (runtime.complete(given), runtime.impute(given)):
         assert_allclose(filled[0, gap], mean[gap] + gain @ offset, atol=1e-3)
     drawn = runtime.sample(40_000, given, random_state=0)[:, gap]
@@ -219,7 +232,8 @@ def test_a_multivariate_leaf_is_conditioned_by_the_textbook_formulas(dof):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_no_real_value_gives_a_larger_term_than_the_completion(seed):
-    model, row = real_model(seed, warp=False), np.array([0.5, np.nan, -1.0, 1.0])
+    model = real_model(seed, warp=False)
+    row = np.array([0.5, np.nan, -1.0, 1.0])
     filled = Runtime(Learner(model)).complete([row])[0]
     others = [
         np.where(np.isnan(row), x, row) for x in [*np.linspace(-5, 5, 21), *(filled[1] + [-0.02, 0.02])]

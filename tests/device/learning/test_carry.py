@@ -48,7 +48,8 @@ def roles(bundle, state):
 def test_a_device_that_the_bundle_has_absorbed_adds_nothing(bundle, tmp_path, rule):
     states = [teach(bundle, tmp_path / f"s{seed}", seed=seed, classes=ALL, rule=rule) for seed in (1, 2)]
     new = merged(bundle, tmp_path / "new", *states)
-    moved, fresh = Runtime.load(new, carried(bundle, states[0], new)), Runtime.load(new)
+    moved = Runtime.load(new, carried(bundle, states[0], new))
+    fresh = Runtime.load(new)
     np.testing.assert_allclose(moved.predict_proba(ROWS), fresh.predict_proba(ROWS), atol=1e-4)
     np.testing.assert_allclose(moved.score_samples(ROWS), fresh.score_samples(ROWS), atol=1e-3)
     assert moved.status()["device"] == Runtime.load(bundle, states[0]).status()["device"]
@@ -61,7 +62,8 @@ def test_every_row_counts_once_over_two_rounds(bundle, tmp_path, rule, start):
     sent = shutil.copytree(mine, tmp_path / "sent")
     second = merged(bundle, tmp_path / "second", sent, other)
     teach(bundle, mine, seed=3, shift=-1.0)  # while the new bundle is on its way
-    mine, other = carried(bundle, mine, second, sent=sent), carried(bundle, other, second)
+    mine = carried(bundle, mine, second, sent=sent)
+    other = carried(bundle, other, second)
     teach(second, mine, seed=4)
     result = edgepc("merge", second, mine, other, "-o", third := tmp_path / "third")
     assert "120 rows from 1 device" in result.out and f"left out {other}" in result.err
@@ -76,7 +78,8 @@ def test_without_the_sent_copy_each_class_still_gets_its_number_of_rows(bundle, 
     mine = teach(bundle, tmp_path / "mine", classes=("grass", "gravel", "ice"))
     new = merged(bundle, tmp_path / "new", mine)
     teach(bundle, mine, 40, 2, classes=("gravel", "paving", "ice", "moss"))
-    found, own = moments(new, carried(bundle, mine, new)), moments(bundle, mine)
+    found = moments(new, carried(bundle, mine, new))
+    own = moments(bundle, mine)
     assert {name: round(total[0]) for name, total in found.items()} == {
         "grass": 70,
         "gravel": 80,
@@ -92,7 +95,8 @@ def test_a_device_keeps_the_rows_that_the_cap_left_out(bundle, tmp_path):
     mine = teach(bundle, tmp_path / "mine", 400, classes=ALL)
     new = merged(bundle, tmp_path / "new", mine, cap=10)
     state = carried(bundle, mine, new)
-    found, own = moments(new, state), moments(bundle, mine)
+    found = moments(new, state)
+    own = moments(bundle, mine)
     assert Runtime.load(new, state).status()["updates"] == 400
     for name in ALL:
         assert_close(found[name], own[name])
@@ -153,7 +157,8 @@ def test_a_carried_branch_computes_what_it_did(tmp_path):
     for seed in (0, 1):
         X = sensor_table(seed=seed)[0] * (1 + seed)
         CircuitDensity(random_state=0).fit(X.iloc[:, :: 1 - 2 * seed]).export(tmp_path / f"b{seed}")
-    old, new = tmp_path / "b0", tmp_path / "b1"
+    old = tmp_path / "b0"
+    new = tmp_path / "b1"
     mine = teach(old, tmp_path / "mine", 200, rule="centroid")
     wanted = np.logaddexp(Runtime.load(old, mine).score_samples(ROWS), Runtime.load(new).score_samples(ROWS))
     found = Runtime.load(new, carried(old, mine, new)).score_samples(ROWS)
@@ -172,10 +177,8 @@ def test_the_number_of_carried_branches_is_bounded(bundle, tmp_path):
 
 def test_a_reset_reaches_the_carried_branch(bundle, tmp_path):
     classes = (*ALL, "moss")
-    mine, new = (
-        teach(bundle, tmp_path / "mine", 300, classes=classes, shift=3.0),
-        retrained(tmp_path / "new", 5),
-    )
+    mine = teach(bundle, tmp_path / "mine", 300, classes=classes, shift=3.0)
+    new = retrained(tmp_path / "new", 5)
     runtime = Runtime.load(new, state := carried(bundle, mine, new))
     runtime.reset("ice")
     runtime.save()
@@ -188,10 +191,13 @@ def test_a_reset_reaches_the_carried_branch(bundle, tmp_path):
 
 
 def test_refusals_change_nothing(bundle, tmp_path):
-    mine, other = teach(bundle, tmp_path / "mine"), teach(bundle, tmp_path / "other", seed=2)
-    new, narrow = merged(bundle, tmp_path / "new", mine), retrained(tmp_path / "narrow", 1, slice(5))
+    mine = teach(bundle, tmp_path / "mine")
+    other = teach(bundle, tmp_path / "other", seed=2)
+    new = merged(bundle, tmp_path / "new", mine)
+    narrow = retrained(tmp_path / "narrow", 1, slice(5))
     teach(bundle, mine, seed=3)
-    before, target = contents(mine), tmp_path / "target"
+    before = contents(mine)
+    target = tmp_path / "target"
     for arguments, sent, words in [
         ((bundle, mine, narrow, target), None, "the feature 'speed'"),
         ((bundle, mine, new, mine), None, "is not empty"),
@@ -211,7 +217,8 @@ def test_refusals_change_nothing(bundle, tmp_path):
 
 
 def test_the_agent_carries_over_with_the_device_package_alone(bundle, tmp_path):
-    mine, new = teach(bundle, tmp_path / "mine", 200, classes=ALL, shift=3.0), retrained(tmp_path / "new", 5)
+    mine = teach(bundle, tmp_path / "mine", 200, classes=ALL, shift=3.0)
+    new = retrained(tmp_path / "new", 5)
     script = (
         "import sys; absent = 'edgepc edgepc_export torch sklearn scipy pandas onnx'.split();"
         "sys.modules.update(dict.fromkeys(absent));"

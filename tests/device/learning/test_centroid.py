@@ -111,11 +111,13 @@ def test_a_region_einsum_takes_the_nearest_unit_of_each_child(row, sizes):
 
 def by_the_text(circuit, rows, labels):
     """The cluster sizes of each block after the rows, by recursion."""
-    blocks, roots = circuit.blocks(), reference.root_units(circuit)
+    blocks = circuit.blocks()
+    roots = reference.root_units(circuit)
     sizes = {index: block.clusters.sizes.copy() for index, block in enumerate(blocks) if block.clusters}
 
     def visit(index, unit, values, seen):
-        block, scope = blocks[index], circuit.scope(index)
+        block = blocks[index]
+        scope = circuit.scope(index)
         if (index, unit) in seen:
             return
         seen.add((index, unit))
@@ -143,7 +145,8 @@ def by_the_text(circuit, rows, labels):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_random_circuits_route_as_the_text_says_singly_or_in_a_batch(seed):
-    model, labels = random_model(seed), np.arange(60) % 3
+    model = random_model(seed)
+    labels = np.arange(60) % 3
     model = reanchored(model, random_rows(seed, model, 60), labels)
     model.validate()
     blocks = model.factory.circuit.blocks()
@@ -152,8 +155,10 @@ def test_random_circuits_route_as_the_text_says_singly_or_in_a_batch(seed):
             block.clusters.centroids += np.random.default_rng(seed).normal(
                 size=block.clusters.centroids.shape
             )
-    rows, names = random_rows(seed + 100, model, 60), [f"c{label}" for label in labels]
-    batch, single = Learner(model, "centroid"), Learner(model, "centroid")
+    rows = random_rows(seed + 100, model, 60)
+    names = [f"c{label}" for label in labels]
+    batch = Learner(model, "centroid")
+    single = Learner(model, "centroid")
     batch.learn(rows, names)
     for row, name in zip(rows, names, strict=True):
         single.learn(row[None], [name])
@@ -165,8 +170,10 @@ def test_random_circuits_route_as_the_text_says_singly_or_in_a_batch(seed):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_reanchoring_gives_each_edge_the_mass_and_mean_of_its_flow(seed):
-    model, labels = random_model(seed, depth=2), np.arange(12) % 3
-    rows, circuit = random_rows(seed, model, 12, missing=0.1), model.factory.circuit
+    model = random_model(seed, depth=2)
+    labels = np.arange(12) % 3
+    rows = random_rows(seed, model, 12, missing=0.1)
+    circuit = model.factory.circuit
     after = reanchored(model, rows, labels).factory.circuit
     assert_array_equal(after.stats, circuit.stats)
     flows = [reference.flows(circuit, row, label) for row, label in zip(rows, labels, strict=True)]
@@ -178,7 +185,8 @@ def test_reanchoring_gives_each_edge_the_mass_and_mean_of_its_flow(seed):
         sizes = block.clusters.sizes.ravel()
         assert_allclose(sizes, flow.sum(axis=0), atol=LEAST_CLUSTER + 0.02)
         if not block.kind.is_leaf:
-            own, kept = values[:, circuit.scope(index)], flow[:, sizes > 0].T
+            own = values[:, circuit.scope(index)]
+            kept = flow[:, sizes > 0].T
             weight = kept @ ~np.isnan(own)
             expected = kept @ np.nan_to_num(own) / np.maximum(weight, 1e-30)
             assert_allclose(block.clusters.centroids[weight > 0.5], expected[weight > 0.5], atol=0.02)
@@ -225,7 +233,8 @@ def test_every_structure_adapts_learns_a_class_saves_and_exports(name, tmp_path)
 
 
 def test_an_invalid_row_stops_the_whole_batch(bundle):
-    runtime, (X, y) = Runtime.load(bundle, rule="centroid"), sensor_table(10, shift=2)
+    runtime = Runtime.load(bundle, rule="centroid")
+    X, y = sensor_table(10, shift=2)
     runtime.update(X, y)
     before = runtime.score_samples(X)
     with pytest.raises(ValueError, match="row 9"):

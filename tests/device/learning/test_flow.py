@@ -28,7 +28,8 @@ def accuracy(runtime, table):
 def row_statistics(block, unit, values, sizes):
     """What one row adds to a unit of a leaf, by the definitions."""
     x = values[block.links]
-    seen, zeroed = ~np.isnan(x), np.nan_to_num(x)
+    seen = ~np.isnan(x)
+    zeroed = np.nan_to_num(x)
     if block.kind == Kind.CATEGORICAL:
         return np.concatenate(
             [np.arange(size) == value for size, value in zip(sizes[block.links], x, strict=True)]
@@ -45,7 +46,8 @@ def row_statistics(block, unit, values, sizes):
 @pytest.mark.parametrize("seed", range(10))
 def test_an_update_adds_the_reference_flows(seed):
     model = random_model(seed, adapted=True, depth=2)
-    learner, row = Learner(model), random_rows(seed, model, 1, missing=0.3 * (seed % 2))
+    learner = Learner(model)
+    row = random_rows(seed, model, 1, missing=0.3 * (seed % 2))
     learner.rule.start()
     before = learner.rule.circuit.copy()
     learner.learn(row, ["c1"])
@@ -67,7 +69,8 @@ def test_an_update_adds_the_reference_flows(seed):
 @pytest.mark.parametrize("seed", range(6))
 def test_parameters_stay_a_function_of_the_statistics(seed):
     model = random_model(seed, depth=2) if seed % 2 else random_model(seed, [REAL] * 11, depth=1)
-    learner, rows = Learner(model), np.vstack([random_rows(1, model, 50, 0.2), random_rows(2, model, 700)])
+    learner = Learner(model)
+    rows = np.vstack([random_rows(1, model, 50, 0.2), random_rows(2, model, 700)])
     learner.learn(rows, [f"c{index % 3}" for index in range(len(rows))])
     np.testing.assert_allclose(
         learner.rule.engine.log_joint(rows[45:55]),
@@ -77,7 +80,9 @@ def test_parameters_stay_a_function_of_the_statistics(seed):
 
 
 def test_adaptation_recovers_from_a_shift_and_keeps_the_old_ground(bundle):
-    runtime, shifted, home = Runtime.load(bundle), sensor_table(shift=9, seed=1), sensor_table(seed=2)
+    runtime = Runtime.load(bundle)
+    shifted = sensor_table(shift=9, seed=1)
+    home = sensor_table(seed=2)
     frozen = accuracy(runtime, shifted), accuracy(runtime, home)
     runtime.update(*sensor_table(shift=9, seed=3))
     assert (
@@ -89,7 +94,8 @@ def test_adaptation_recovers_from_a_shift_and_keeps_the_old_ground(bundle):
 
 def test_a_batch_equals_its_rows_one_by_one(bundle):
     X, y = sensor_table(60, 2, 1, ("grass", "gravel", "paving", "moss"))
-    together, apart = Runtime.load(bundle, half_life=16), Runtime.load(bundle, half_life=16)
+    together = Runtime.load(bundle, half_life=16)
+    apart = Runtime.load(bundle, half_life=16)
     together.update(X, y)
     for row, label in zip(X.to_numpy().tolist(), y, strict=True):
         apart.update([row], [label])
@@ -100,10 +106,8 @@ def test_a_batch_equals_its_rows_one_by_one(bundle):
 def test_a_restart_changes_nothing(bundle, tmp_path, half_life):
     X, y = sensor_table(400, 3, 1, ("grass", "gravel", "paving", "moss"))
     X.iloc[::7, 2] = np.nan
-    steady, restarted = (
-        Runtime.load(bundle, half_life=half_life),
-        Runtime.load(bundle, tmp_path, half_life=half_life),
-    )
+    steady = Runtime.load(bundle, half_life=half_life)
+    restarted = Runtime.load(bundle, tmp_path, half_life=half_life)
     for part in (slice(0, 3), slice(3, 150), slice(150, 400)):
         steady.update(X[part], y[part])
         restarted.update(X[part], y[part])
@@ -116,7 +120,8 @@ def test_a_restart_changes_nothing(bundle, tmp_path, half_life):
 
 def test_an_exported_state_predicts_as_its_runtime_did_and_does_not_grow(bundle, tmp_path):
     X, y = sensor_table(200, 3, 1, ("grass", "gravel", "paving", "moss"))
-    probe, sizes = sensor_table(20, 3, 5)[0].mask(np.eye(20, 6, dtype=bool)), []
+    probe = sensor_table(20, 3, 5)[0].mask(np.eye(20, 6, dtype=bool))
+    sizes = []
     for name in ("second", "third"):
         learner = open_learner(bundle)
         through_onnx = Runtime.load(bundle, backend="onnx")
@@ -136,7 +141,8 @@ def test_an_exported_state_predicts_as_its_runtime_did_and_does_not_grow(bundle,
 
 
 def test_no_stream_costs_a_row_more_than_half_of_its_class_likelihood(bundle):
-    learner, rows = open_learner(bundle), sensor_table(seed=2)[0].to_numpy(copy=True).copy()
+    learner = open_learner(bundle)
+    rows = sensor_table(seed=2)[0].to_numpy(copy=True).copy()
     before = learner.rule.engine.log_joint(rows)
     X, y = sensor_table(3000, 40, 1)
     Runtime(learner).update(X, y[::-1])
@@ -144,7 +150,8 @@ def test_no_stream_costs_a_row_more_than_half_of_its_class_likelihood(bundle):
 
 
 def test_the_local_branch_loses_weight_when_it_does_worse(bundle):
-    runtime, (X, y) = Runtime.load(bundle), sensor_table(3000, seed=1)
+    runtime = Runtime.load(bundle)
+    X, y = sensor_table(3000, seed=1)
     swapped = np.where(y == "grass", "gravel", np.where(y == "gravel", "grass", y))
     runtime.update(X, swapped)
     high = runtime.status()["local_weight"]
@@ -154,7 +161,8 @@ def test_the_local_branch_loses_weight_when_it_does_worse(bundle):
 
 
 def test_a_half_life_forgets_old_rows_of_that_class_only(bundle):
-    learner, (X, _) = open_learner(bundle, half_life=100), sensor_table(2000, seed=1)
+    learner = open_learner(bundle, half_life=100)
+    X, _ = sensor_table(2000, seed=1)
     Runtime(learner).update(X[:9], ["gravel"] * 9)
     Runtime(learner).update(X, ["grass"] * 2000)
     learned = replace(learner.rule.circuit, stats=learner.rule.circuit.stats - learner.rule.given)
@@ -163,7 +171,8 @@ def test_a_half_life_forgets_old_rows_of_that_class_only(bundle):
 
 
 def test_a_parked_robot_keeps_a_variance_floor_and_its_class(bundle):
-    learner, home = open_learner(bundle), sensor_table(seed=2)
+    learner = open_learner(bundle)
+    home = sensor_table(seed=2)
     runtime = Runtime(learner)
     runtime.update(np.tile(home[0].to_numpy()[0], (100_000, 1)), [home[1][0]] * 100_000)
     leaves = [block for block in learner.rule.circuit.blocks() if block.kind == Kind.MULTIVARIATE]
@@ -178,10 +187,8 @@ def test_a_parked_robot_keeps_a_variance_floor_and_its_class(bundle):
 @pytest.mark.parametrize("leaves", ["auto", "gaussian"])
 @pytest.mark.parametrize("absurd", [1e12, -3e38, 900.0])
 def test_one_absurd_row_does_no_harm(leaves, absurd):
-    model, shifted = (
-        CircuitClassifier(leaves=leaves, random_state=0).fit(*sensor_table()),
-        sensor_table(2000, 2, 2),
-    )
+    model = CircuitClassifier(leaves=leaves, random_state=0).fit(*sensor_table())
+    shifted = sensor_table(2000, 2, 2)
     for _ in range(2):  # as the very first update, and after adaptation
         before = model.score(*shifted)
         model.partial_fit([[absurd] * 6], ["grass"])
@@ -206,16 +213,13 @@ def test_a_sensor_that_returns_finds_what_was_learned_about_it(leaves):
 
 
 def test_a_barometer_beside_tiny_values_is_as_good_as_standardised_data_after_a_million_updates():
-    scale, offset = np.array([0.5, 1e-6, 1, 1, 1e5, 1]), np.array([101325, 1e-6, 0, 0, 0, -4e7])
-    (X, y), (stream, labels), (test, truth) = (
-        sensor_table(),
-        sensor_table(1_000_000, 1, 1),
-        sensor_table(2000, 1, 2),
-    )
-    plain, raw = (
-        CircuitClassifier(random_state=0).fit(X, y),
-        CircuitClassifier(random_state=0).fit(X * scale + offset, y),
-    )
+    scale = np.array([0.5, 1e-6, 1, 1, 1e5, 1])
+    offset = np.array([101325, 1e-6, 0, 0, 0, -4e7])
+    X, y = sensor_table()
+    stream, labels = sensor_table(1_000_000, 1, 1)
+    test, truth = sensor_table(2000, 1, 2)
+    plain = CircuitClassifier(random_state=0).fit(X, y)
+    raw = CircuitClassifier(random_state=0).fit(X * scale + offset, y)
     assert raw.score(test * scale + offset, truth) == pytest.approx(plain.score(test, truth), abs=0.002)
     plain.partial_fit(stream, labels)
     raw.partial_fit(stream * scale + offset, labels)
@@ -225,7 +229,8 @@ def test_a_barometer_beside_tiny_values_is_as_good_as_standardised_data_after_a_
 
 
 def test_an_unseen_label_is_usable_after_a_few_rows_and_can_be_reset(bundle):
-    runtime, names = Runtime.load(bundle), ("grass", "gravel", "paving", "mösse")
+    runtime = Runtime.load(bundle)
+    names = ("grass", "gravel", "paving", "mösse")
     runtime.update(*sensor_table(20, seed=1, classes=names))
     test = sensor_table(seed=2, classes=names)
     assert runtime.classes == list(names) and accuracy(runtime, test) > 0.95
@@ -247,8 +252,10 @@ def test_resetting_a_class_leaves_the_others_as_they_were(bundle):
 
 
 def test_a_class_with_no_new_rows_learns_the_direction_of_a_shift_from_the_others(bundle):
-    (X, y), (test, truth) = sensor_table(seed=1), sensor_table(seed=2)
-    offset, learner = np.array([6.0, 0, 0, 0, 0, 0]), open_learner(bundle)
+    X, y = sensor_table(seed=1)
+    test, truth = sensor_table(seed=2)
+    offset = np.array([6.0, 0, 0, 0, 0, 0])
+    learner = open_learner(bundle)
     rows = np.ascontiguousarray(test[truth == "paving"] + offset)
     Runtime(learner).update(X[y != "paving"][:7] + offset, y[y != "paving"][:7])
     before = learner.rule.engine.log_joint(rows)[:, 2].mean()
@@ -267,7 +274,8 @@ def test_pooling_is_due_at_the_same_rows_wherever_counting_resumes():
 @pytest.mark.parametrize("seed", range(6))
 def test_any_structure_takes_a_new_class(seed):
     model = random_model(seed, depth=2)
-    circuit, rows = model.factory.circuit, random_rows(0, model, 3, 0.2)
+    circuit = model.factory.circuit
+    rows = random_rows(0, model, 3, 0.2)
     np.testing.assert_allclose(
         reference.log_likelihood(single_class(circuit, 1), rows)[:, 0],
         reference.log_likelihood(circuit, rows)[:, 1],
@@ -279,7 +287,8 @@ def test_any_structure_takes_a_new_class(seed):
 
 
 def test_new_classes_stop_at_the_limit(bundle):
-    runtime, (X, _) = Runtime.load(bundle), sensor_table(MAX_NEW_CLASSES + 1)
+    runtime = Runtime.load(bundle)
+    X, _ = sensor_table(MAX_NEW_CLASSES + 1)
     with pytest.raises(ValueError, match="limit of 67 classes"):
         runtime.update(X, [f"new {index}" for index in range(len(X))])
     assert len(runtime.classes) == 3 and runtime.status()["updates"] == 0
@@ -305,7 +314,8 @@ def test_new_classes_stop_at_the_limit(bundle):
 )
 def test_one_invalid_row_means_that_none_is_learned(bundle, started, value, label, message):
     learner = open_learner(bundle)
-    runtime, good = Runtime(learner), [0.5] * 6
+    runtime = Runtime(learner)
+    good = [0.5] * 6
     if started:
         runtime.update([good], ["paving"])
     before = copy.deepcopy(learner)
@@ -346,11 +356,9 @@ def test_bad_arguments_name_their_cause(bundle, call, message):
 
 def test_predicting_a_row_first_does_not_change_how_it_is_learned(bundle):
     X, y = sensor_table(150, 3, 1)
-    rows, plain, busy = (
-        X.mask(np.eye(150, 6, dtype=bool)).to_numpy(),
-        Runtime.load(bundle),
-        Runtime.load(bundle),
-    )
+    rows = X.mask(np.eye(150, 6, dtype=bool)).to_numpy()
+    plain = Runtime.load(bundle)
+    busy = Runtime.load(bundle)
     for index, label in enumerate(y[:40]):
         row = rows[index : index + 1]
         busy.predict_proba(row)
@@ -368,10 +376,8 @@ def test_an_outage_of_the_only_telling_sensor_does_not_undo_adaptation():
         y = rng.integers(2, size=count)
         return rng.normal(size=(count, 3)) + np.outer(3 * y + shift, [1, 0, 0]), y
 
-    model, test = (
-        CircuitClassifier(random_state=0).fit(*rows(400, 0)).partial_fit(*rows(8000, 9)),
-        rows(2000, 9),
-    )
+    model = CircuitClassifier(random_state=0).fit(*rows(400, 0)).partial_fit(*rows(8000, 9))
+    test = rows(2000, 9)
     X, y = rows(100_000, 9)
     X[:, 0] = np.nan
     before = model.score(*test)
@@ -391,7 +397,8 @@ def test_an_outage_of_the_only_telling_sensor_does_not_undo_adaptation():
 )
 def test_how_an_array_lies_in_memory_changes_nothing(bundle, laid_out):
     table, y = sensor_table(20, shift=1.0)
-    plain, answers = np.ascontiguousarray(table), []
+    plain = np.ascontiguousarray(table)
+    answers = []
     for X in (plain, laid_out(plain)):
         runtime = Runtime.load(bundle)
         runtime.update(X[:10], y[:10])

@@ -60,7 +60,8 @@ def learned_moments(circuit):
 
 def check_edge_counts(circuit, total):
     """Each sum shares out exactly the rows that reach it."""
-    blocks, reaching = circuit.blocks(), {circuit.root_blocks[0]: total}
+    blocks = circuit.blocks()
+    reaching = {circuit.root_blocks[0]: total}
     for index, block in reversed(list(enumerate(blocks))):
         if block.kind == Kind.SUM:
             assert block.stats.sum() == pytest.approx(reaching[index])
@@ -73,7 +74,8 @@ def check_edge_counts(circuit, total):
 def test_any_growth_and_pruning_leaves_a_valid_circuit_with_each_row_counted_once(seed):
     rng = np.random.default_rng(seed)
     leaves = ["bernoulli", "binomial", "categorical", "gaussian", "multivariate", "auto"][seed % 6]
-    structure, rule = ("mixture" if seed >= 18 else "learnspn"), RULES[seed // 6 == 2]
+    structure = "mixture" if seed >= 18 else "learnspn"
+    rule = RULES[seed // 6 == 2]
     gaps = 0.15 * (seed // 6 == 1 and leaves not in ("multivariate", "auto"))  # Those fill gaps in.
     seen = regime(rng, 150, leaves)
     budget = int(rng.integers(1000, 4000))
@@ -118,7 +120,8 @@ def test_features_that_become_equal_end_up_dependent(structure, real, features, 
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(4000, features)) if real else rng.integers(2, size=(4000, features)) * 1.0
     rows[1000:, 1] = rows[1000:, 0]
-    runtime, values = Runtime(Learner(trained(rows[:1000], structure), "grow")), (1, -1 if real else 0)
+    runtime = Runtime(Learner(trained(rows[:1000], structure), "grow"))
+    values = (1, -1 if real else 0)
     assert abs(dependence(runtime, *values, features)) < 0.5
     for batch in rows[1000:].reshape(-1, at_once, features):
         runtime.update(batch)
@@ -167,7 +170,8 @@ def test_a_stream_like_the_training_rows_does_no_harm_and_growth_ends(leaves, fe
 def test_partial_fit_grows_a_learnspn_density_which_exports(tmp_path):
     rng = np.random.default_rng(0)
     model = CircuitDensity(structure="learnspn", random_state=0).fit(regime(rng, 300, "auto"))
-    rows, blocks = regime(rng, 400, "auto"), len(fitted_model(model).factory.circuit)
+    rows = regime(rng, 400, "auto")
+    blocks = len(fitted_model(model).factory.circuit)
     before = model.score(rows[200:])
     model.partial_fit(rows[:200]).export(tmp_path / "grown")
     assert len(fitted_model(model).factory.circuit) > blocks
@@ -231,9 +235,11 @@ def test_resetting_a_class_drops_its_waiting_rows_and_no_others(bundle):
 
 def test_bad_rows_teach_nothing(bundle):
     learner = open_learner(bundle, rule="grow")
-    runtime, (X, y) = Runtime(learner), sensor_table(600, seed=1)
+    runtime = Runtime(learner)
+    X, y = sensor_table(600, seed=1)
     runtime.update(X, y)
-    before, broken = runtime.score_samples(X), X.copy()
+    before = runtime.score_samples(X)
+    broken = X.copy()
     broken.iloc[-1, 0] = np.inf
     with pytest.raises(ValueError, match="row 599"):
         runtime.update(broken, y)
@@ -244,7 +250,8 @@ def test_bad_rows_teach_nothing(bundle):
 
 
 def test_a_parked_robot_and_a_dead_sensor_erase_nothing(bundle):
-    runtime, (X, y) = Runtime.load(bundle, rule="grow"), sensor_table(3000, seed=1)
+    runtime = Runtime.load(bundle, rule="grow")
+    X, y = sensor_table(3000, seed=1)
     runtime.update(X.iloc[[0] * 10_000], y[[0] * 10_000])
     runtime.update(X.assign(ax=np.nan), y)
     assert np.mean(runtime.predict(X) == y) > 0.97
@@ -274,7 +281,8 @@ def test_a_circuit_thousands_of_blocks_deep_grows():
 
     blocks = [leaf([0], 2000.0)]
     for feature in range(1, features):
-        top, count = len(blocks) - 1, 1999.0 + feature
+        top = len(blocks) - 1
+        count = 1999.0 + feature
         blocks += [leaf([feature], count), Block(Kind.PRODUCT, np.array([top, top + 1]), np.zeros((1, 0)))]
         blocks += [
             leaf(range(feature + 1), 1.0),

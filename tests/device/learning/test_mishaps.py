@@ -46,7 +46,8 @@ def trust_log_odds(runtime):
 
 def test_rows_of_half_the_worth_count_half(bundle):
     X, y = table(30, 9, 1)
-    halves, whole = open_learner(bundle), open_learner(bundle)
+    halves = open_learner(bundle)
+    whole = open_learner(bundle)
     halves.learn(X[:1], y[:1], worth=0.5)
     whole.learn(X[:1], y[:1])
     given = whole.rule.given
@@ -61,7 +62,8 @@ def test_rows_of_half_the_worth_count_half(bundle):
 
 
 def test_an_old_device_and_a_merged_bundle_learn_new_ground_as_a_new_device_does(bundle, tmp_path):
-    stream, test = table(150, 6, 2), table(900, 6, 3)
+    stream = table(150, 6, 2)
+    test = table(900, 6, 3)
     state = teach(bundle, tmp_path / "state", 30_000, shift=0)
     new = accuracy(taught(Runtime.load(bundle), stream), test)
     assert new > accuracy(Runtime.load(bundle), test) + 0.15
@@ -95,10 +97,12 @@ def test_steady_ground_is_never_forgotten(bundle):
 def test_a_wrong_press_costs_little_and_a_reset_gives_the_trust_back(bundle):
     runtime = taught(Runtime.load(bundle), table(60, 9, 1))
     test = table(600, 9, 2)
-    before, trust = accuracy(runtime, test), trust_log_odds(runtime)
+    before = accuracy(runtime, test)
+    trust = trust_log_odds(runtime)
     X, y = table(300, 9, 3)
     guesses = Runtime.load(bundle).predict(X)
-    true, wrong = y[guesses != y][0], guesses[guesses != y][0]
+    true = y[guesses != y][0]
+    wrong = guesses[guesses != y][0]
     runtime.update(X[(y == true) & (guesses == wrong)][:20], [wrong] * 20)
     assert accuracy(runtime, test) > before - 0.02
     assert trust - 1.5 - 1e-9 <= trust_log_odds(runtime) < trust - 0.5

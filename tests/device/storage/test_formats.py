@@ -23,8 +23,11 @@ OTHER_CASES += [(folder, case) for folder in FOLDERS[1:] for case in later_cases
 @pytest.mark.parametrize("backend", ["numba", "onnx"])
 @pytest.mark.parametrize(("folder", "name"), CASES, ids=[f"{folder.name}-{name}" for folder, name in CASES])
 def test_a_stored_model_answers_as_it_did(folder, name, backend, tmp_path):
-    stored, (bundle, _, rule) = json.loads((folder / "expected.json").read_text()), name.partition("-")
-    rows, expected, state = stored["rows"], stored["answers"][name], tmp_path / "state"
+    stored = json.loads((folder / "expected.json").read_text())
+    bundle, _, rule = name.partition("-")
+    rows = stored["rows"]
+    expected = stored["answers"][name]
+    state = tmp_path / "state"
     if rule:
         shutil.copytree(folder / name, state)
     runtime = Runtime.load(folder / bundle, state, backend=backend)

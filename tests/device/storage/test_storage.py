@@ -56,7 +56,8 @@ def damaged(data, rng):
 
 @pytest.mark.parametrize("name", [TABLE, GRAPH])
 def test_a_bundle_that_is_cut_short_or_has_a_flipped_bit_is_refused(bundle, tmp_path, name):
-    copy, rng = shutil.copytree(bundle, tmp_path / "copy"), np.random.default_rng(0)
+    copy = shutil.copytree(bundle, tmp_path / "copy")
+    rng = np.random.default_rng(0)
     for _ in range(300):
         (copy / name).write_bytes(damaged((bundle / name).read_bytes(), rng))
         with pytest.raises(ValueError, match=f"{name} is .*damaged"):
@@ -64,9 +65,12 @@ def test_a_bundle_that_is_cut_short_or_has_a_flipped_bit_is_refused(bundle, tmp_
 
 
 def test_any_wrong_index_with_a_valid_checksum_is_refused_or_still_a_circuit(tmp_path):
-    model, rng, refused = random_model(3, adapted=True, depth=2), np.random.default_rng(0), 0
+    model = random_model(3, adapted=True, depth=2)
+    rng = np.random.default_rng(0)
+    refused = 0
     write_bundle(model, tmp_path / "bundle")
-    table, rows = tmp_path / "bundle" / TABLE, random_rows(0, model, 3, 0.2)
+    table = tmp_path / "bundle" / TABLE
+    rows = random_rows(0, model, 3, 0.2)
     original = table.read_bytes()
 
     def change(metadata, arrays):
@@ -113,7 +117,8 @@ def test_an_invalid_table_names_its_fault(bundle, tmp_path, change, message):
 
 
 def test_a_bundle_replaces_only_a_bundle(bundle, tmp_path):
-    model, target = read_bundle(bundle).model, tmp_path / "new" / "mower"
+    model = read_bundle(bundle).model
+    target = tmp_path / "new" / "mower"
     write_bundle(replace(model, temperature=5.0), target)
     write_bundle(model, target)
     assert contents(target) == contents(bundle) and names_in(target.parent) == ["mower"]
@@ -141,7 +146,9 @@ def test_a_failed_export_leaves_the_old_bundle(bundle, tmp_path, monkeypatch):
 
 
 def test_a_save_syncs_the_file_then_renames_then_syncs_the_folder(bundle, tmp_path, monkeypatch):
-    runtime, synced, fsync = Runtime.load(bundle, tmp_path), [], os.fsync
+    runtime = Runtime.load(bundle, tmp_path)
+    synced = []
+    fsync = os.fsync
 
     def record(descriptor):
         synced.append((os.path.samestat(os.fstat(descriptor), tmp_path.stat()), names_in(tmp_path)))
@@ -168,7 +175,8 @@ def test_a_state_keeps_two_generations_and_its_device_id(bundle, tmp_path):
 
 
 def test_a_damaged_generation_falls_back_and_is_kept(bundle, tmp_path, caplog):
-    (_, newest), rng = saved_state(bundle, tmp_path, 3), np.random.default_rng(0)
+    _, newest = saved_state(bundle, tmp_path, 3)
+    rng = np.random.default_rng(0)
     original = newest.read_bytes()
     for broken in [b"", *(damaged(original, rng) for _ in range(100))]:
         newest.write_bytes(broken)
@@ -224,7 +232,8 @@ def test_a_generation_that_makes_no_sense_gives_way_to_a_good_one(bundle, tmp_pa
 
 def test_a_full_disk_keeps_the_last_state_and_the_next_save_works(bundle, tmp_path, monkeypatch):
     saved_state(bundle, tmp_path, 2)
-    runtime, before = Runtime.load(bundle, tmp_path), contents(tmp_path)
+    runtime = Runtime.load(bundle, tmp_path)
+    before = contents(tmp_path)
     runtime.update(*sensor_table(5))
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space"):
         patch.setattr(os, "fsync", fail_to_sync)
@@ -244,7 +253,8 @@ def test_a_state_of_another_bundle_or_rule_is_refused(bundle, tmp_path):
 
 
 def test_two_writers_cannot_overwrite_each_other(bundle, tmp_path):
-    first, second = Runtime.load(bundle, tmp_path), Runtime.load(bundle, tmp_path)
+    first = Runtime.load(bundle, tmp_path)
+    second = Runtime.load(bundle, tmp_path)
     first.update(*sensor_table(7))
     first.save()
     with pytest.raises(ValueError, match="saved by someone else"):
@@ -267,7 +277,8 @@ def test_a_state_stays_where_it_was_opened(bundle, tmp_path, monkeypatch):
 
 
 def test_a_generation_on_a_bad_sector_falls_back(bundle, tmp_path, monkeypatch):
-    newest, read = saved_state(bundle, tmp_path, 2)[-1], Path.read_bytes
+    newest = saved_state(bundle, tmp_path, 2)[-1]
+    read = Path.read_bytes
 
     def failing(path):
         if path == newest:

@@ -61,7 +61,8 @@ def test_labels_stay_when_guesses_go_and_a_drop_can_be_undone(bundle):
 
 def test_an_answer_outweighs_any_number_of_guesses(bundle):
     """The rows that the factory takes for gravel are paving here, and that is what the owner says."""
-    stream, unguessed = after_a_day(bundle, stays=30), after_a_day(bundle, stays=30)
+    stream = after_a_day(bundle, stays=30)
+    unguessed = after_a_day(bundle, stays=30)
     stream.consolidate()
     for each in (stream, unguessed):
         each.label("paving", start=20, end=39)

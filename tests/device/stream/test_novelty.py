@@ -61,7 +61,8 @@ def test_new_ground_is_novel_and_drifts_until_it_is_learned(calibrated):
 def test_the_threshold_follows_rougher_ground_and_is_saved(calibrated, tmp_path):
     """Learning cannot make such rows as likely as the factory's, since they are spread more widely."""
     talk(session_for(calibrated, state=tmp_path), *stream(2000, times=4, labelled=True), SAVE)
-    session, rough = session_for(calibrated, state=tmp_path), stream(500, times=4, seed=2)
+    session = session_for(calibrated, state=tmp_path)
+    rough = stream(500, times=4, seed=2)
     assert share_novel(talk(session, *rough)) < 0.05
     talk(session, {"op": "reset"})
     assert share_novel(talk(session, *rough)) > 0.9 and session.stream.learner.notes["novelty_allowance"] == 0
@@ -75,7 +76,8 @@ def test_a_parked_robot_does_not_make_other_rows_novel(calibrated):
 
 @pytest.mark.parametrize("wrong", [[], ["gyro"], ["ax", "current"]])
 def test_the_features_that_make_a_row_novel_are_named(calibrated, wrong):
-    session, messages = session_for(calibrated), stream(40)
+    session = session_for(calibrated)
+    messages = stream(40)
     for message in messages:
         message["x"] |= {name: 40 * UNITS[name] for name in wrong}
     replies = talk(session, *(message | {"explain": True} for message in messages))

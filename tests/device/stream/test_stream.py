@@ -17,7 +17,8 @@ from support.sensors import sensor_table
 
 
 def test_rows_are_predicted_and_learned_as_by_the_runtime(bundle):
-    stream, runtime = Stream.load(bundle), Runtime.load(bundle)
+    stream = Stream.load(bundle)
+    runtime = Runtime.load(bundle)
     for row, label in zip(*day(3, 5, shift=2.0), strict=True):
         prediction = stream.row(row, label=label)
         assert list(prediction.proba.values()) == runtime.predict_proba(row[None])[0].tolist()
@@ -35,7 +36,8 @@ def test_the_forms_of_a_row_agree(bundle):
 
 
 def test_an_array_may_be_filled_again(bundle):
-    stream, reference = Stream.load(bundle), Stream.load(bundle)
+    stream = Stream.load(bundle)
+    reference = Stream.load(bundle)
     values = day(1, 5)[0]
     buffer = np.zeros(6)
     for time, buffer[:] in enumerate(values):

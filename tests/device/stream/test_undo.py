@@ -63,7 +63,8 @@ def test_a_correction_equals_never_having_made_the_mistake(bundle):
 
 
 def test_a_refused_correction_changes_nothing(bundle):
-    stream, reference = driven(bundle), driven(bundle)
+    stream = driven(bundle)
+    reference = driven(bundle)
     for each in (stream, reference):
         teach(each, 0)
     with pytest.raises(ValueError, match="neither text nor a whole number"):

@@ -36,7 +36,8 @@ def play(rig, messages, clock):
     """
     next_edge = START + HOP
     for index, message in enumerate(messages):
-        topic, time = message.connection.topic, message.nanoseconds / 1e9
+        topic = message.connection.topic
+        time = message.nanoseconds / 1e9
         if topic == "/currents":
             header = b"\0\1\0\0" if rig.version == 2 else b""  # little-endian CDR
             rig.publish(Recorded(clock, 0, header + struct.pack("<II", *divmod(message.nanoseconds, 10**9))))

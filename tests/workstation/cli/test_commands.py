@@ -26,7 +26,8 @@ def home(tmp_path_factory):
     save(garden(1, shift=4), folder / "stream.csv")
     save(garden(2, shift=4), folder / "test.csv")
     edgepc("train", folder / "train.csv", "--label", "ground", "-o", folder / "mower")
-    runtime, stream = Runtime.load(folder / "mower", state=folder / "state"), garden(1, shift=4)
+    runtime = Runtime.load(folder / "mower", state=folder / "state")
+    stream = garden(1, shift=4)
     runtime.update(stream, stream.ground)
     runtime.save()
     return folder
@@ -66,7 +67,8 @@ def test_every_setting_is_a_flag(tmp_path):
 
 
 def test_train_agrees_with_the_estimator():
-    train, test = garden(0), garden(2, shift=4).drop(columns="ground")
+    train = garden(0)
+    test = garden(2, shift=4).drop(columns="ground")
     estimator = CircuitClassifier(random_state=0).fit(train.drop(columns="ground"), train.ground)
     table = predicted("mower", "test.csv")
     assert list(table) == ["label", "log_prob", *(f"p_{ground}" for ground in GROUNDS)]
@@ -169,7 +171,8 @@ def test_without_a_label_the_model_is_a_density(tmp_path):
 
 def test_adapting_in_memory_equals_the_device_and_its_export(home, tmp_path):
     before = contents(home / "state")
-    frozen, adapted = scores("mower", "test.csv"), scores("mower", "test.csv", "--adapt", "stream.csv")
+    frozen = scores("mower", "test.csv")
+    adapted = scores("mower", "test.csv", "--adapt", "stream.csv")
     assert frozen["accuracy"] == (predicted("mower", "test.csv").label == garden(2).ground).mean() < 0.6
     assert adapted["accuracy"] > 0.85 and adapted["frozen"]["accuracy"] == frozen["accuracy"]
     edgepc("export", "mower", "--state", "state", "-o", tmp_path / "new")
@@ -184,7 +187,8 @@ def test_adapting_in_memory_equals_the_device_and_its_export(home, tmp_path):
 
 @pytest.mark.parametrize("options", [{"rule": "grow"}, {"half_life": 10}], ids=str)
 def test_the_rule_and_its_options_are_those_of_the_runtime(options):
-    runtime, stream = Runtime.load("mower", **options), garden(1, shift=4)
+    runtime = Runtime.load("mower", **options)
+    stream = garden(1, shift=4)
     for row in range(len(stream)):
         runtime.update(stream[row : row + 1], [stream.ground[row]])
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
@@ -233,7 +237,8 @@ def test_what_the_model_never_saw_is_reported(tmp_path):
 
 
 def test_a_bundle_from_arrays_needs_the_label_named(tmp_path):
-    x, y = garden(0).iloc[:, :3].to_numpy(), garden(0).ground.to_numpy(str)
+    x = garden(0).iloc[:, :3].to_numpy()
+    y = garden(0).ground.to_numpy(str)
     CircuitClassifier(random_state=0).fit(x, y).export(tmp_path / "b")
     np.savez(tmp_path / "t.npz", x=x, y=y)
     assert "pass --label" in refusal("evaluate", tmp_path / "b", tmp_path / "t.npz")

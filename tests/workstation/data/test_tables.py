@@ -237,7 +237,8 @@ def test_a_bad_json_line_is_refused_with_its_number(write, line, message):
 
 
 def test_several_files_are_matched_by_name(write):
-    first, second = write("a,b\n1,x\n"), write("B;A\n\ny;2\n", "second.csv")
+    first = write("a,b\n1,x\n")
+    second = write("B;A\n\ny;2\n", "second.csv")
     frame = read_table([first, second])
     assert values(frame) == {"a": [1, 2], "b": ["x", "y"]}
     assert place_of(frame, 1) == f"{second}, line 3"
@@ -270,14 +271,17 @@ def test_features_without_names_are_matched_by_position(write):
 
 @pytest.mark.parametrize("suffix", ["csv", "jsonl", "parquet", "npz"])
 def test_a_damaged_file_is_read_or_refused_by_name(tmp_path, suffix):
-    path, frame = tmp_path / f"t.{suffix}", pd.DataFrame(EXPECTED)
+    path = tmp_path / f"t.{suffix}"
+    frame = pd.DataFrame(EXPECTED)
     {
         "csv": lambda: frame.to_csv(path, index=False),
         "jsonl": lambda: frame.to_json(path, orient="records", lines=True),
         "parquet": lambda: frame.to_parquet(path),
         "npz": lambda: np.savez_compressed(path, x=np.eye(3), y=np.arange(3)),
     }[suffix]()
-    whole, generator, refused = path.read_bytes(), random.Random(0), 0
+    whole = path.read_bytes()
+    generator = random.Random(0)
+    refused = 0
     for _ in range(150):
         at = generator.randrange(len(whole))
         rest = b"" if generator.random() < 0.2 else generator.randbytes(1) + whole[at + 1 :]

@@ -8,7 +8,8 @@ from edgepc.report import metrics
 
 def test_scores_agree_with_scikit_learn():
     generator = np.random.default_rng(0)
-    truth, proba = generator.integers(4, size=300), generator.dirichlet(np.ones(4), 300)
+    truth = generator.integers(4, size=300)
+    proba = generator.dirichlet(np.ones(4), 300)
     predicted = proba.argmax(axis=1)
     assert metrics.accuracy(truth, proba) == reference.accuracy_score(truth, predicted)
     assert metrics.log_loss(truth, proba) == pytest.approx(reference.log_loss(truth, proba))

@@ -29,7 +29,8 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("report")
     train = save(garden(0, grounds=AWKWARD), folder / "train.csv")
     rows = garden(1, rows=400, shift=2, grounds=(*AWKWARD, "ice"))
-    stream, test = save(rows[:300], folder / "stream.csv"), save(rows[300:], folder / "test.csv")
+    stream = save(rows[:300], folder / "stream.csv")
+    test = save(rows[300:], folder / "test.csv")
     edgepc("train", train, "--label", "ground", "-o", folder / "mower")
     edgepc("train", train, "--ignore", "ground", "-o", folder / "usual")
     runtime = Runtime.load(folder / "mower", state=folder / "state")
@@ -50,7 +51,8 @@ def words_in_pictures(page):
 
 def test_the_page_gives_the_scores_of_the_command(folder):
     command = ["evaluate", folder / "mower", folder / "test.csv", "--adapt", folder / "stream.csv", "--json"]
-    scores, page = json.loads(edgepc(*command).out), (folder / "evaluation.html").read_text("utf-8")
+    scores = json.loads(edgepc(*command).out)
+    page = (folder / "evaluation.html").read_text("utf-8")
     assert f">{scores['accuracy']:.1%}<" in page and f"frozen: {scores['frozen']['accuracy']:.1%}" in page
     assert "depends most on ax_*" in page
 
@@ -81,7 +83,8 @@ def test_class_means_equal_the_integral_of_the_marginal(seed):
 
 @pytest.mark.parametrize("leaves", ["gaussian", "multivariate"])
 def test_classes_are_compared_in_deviations_of_the_transformed_rows(leaves):
-    rng, y = np.random.default_rng(0), np.repeat([0, 1], 300)
+    rng = np.random.default_rng(0)
+    y = np.repeat([0, 1], 300)
     X = np.c_[rng.lognormal(y, 0.7), rng.normal(3 * y, 1), rng.lognormal(-y, 0.3)]
     model = fitted_model(CircuitClassifier(leaves=leaves, random_state=0).fit(X, y))
     values = model.factory.circuit.inputs.transform(X)

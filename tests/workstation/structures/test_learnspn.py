@@ -48,7 +48,8 @@ def mixed_table(rows, seed=0, missing=0.0):
 @pytest.mark.parametrize("leaves", ["auto", "bernoulli", "categorical"])
 def test_independent_blocks_become_the_factors_of_a_distribution(leaves):
     model = density(two_blocks(3000), leaves=leaves)
-    circuit, states = circuit_of(model), np.array(list(itertools.product([0.0, 1.0], repeat=6)))
+    circuit = circuit_of(model)
+    states = np.array(list(itertools.product([0.0, 1.0], repeat=6)))
     assert circuit.kind[-1] == Kind.PRODUCT
     assert sorted(circuit.scope(child).tolist() for child in circuit.link_lists[-1]) == [[0, 1, 2], [3, 4, 5]]
     learned = np.exp(reference.log_likelihood(circuit, states)[:, 0])
@@ -67,7 +68,8 @@ def test_the_g_test_agrees_with_scipy_at_its_threshold(seed):
     x[:50, seed % 2] = np.nan
     g = stats.chi2_contingency(table, lambda_="log-likelihood").statistic
     evidence = (np.sqrt((g - 4) / 2 + 1) - 1) ** 2  # solves g = 4 + 2 sqrt(4 e) + 2 e
-    family, size = np.full(2, int(Family.CATEGORY)), np.full(2, 3)
+    family = np.full(2, int(Family.CATEGORY))
+    size = np.full(2, 3)
     groups = [dependent_groups(x, family, size, np.arange(2), evidence * step) for step in (0.999, 1.001)]
     assert [len(set(found)) for found in groups] == [1, 2]
 
@@ -81,7 +83,8 @@ def test_tied_values_and_the_order_of_rows_make_no_dependence():
 
 @pytest.mark.parametrize("leaves", ["auto", "gaussian"])
 def test_a_mixed_table_with_gaps_comes_close_to_its_true_density(leaves):
-    model, test = density(mixed_table(2000, missing=0.2), leaves=leaves), mixed_table(2000, seed=1)
+    model = density(mixed_table(2000, missing=0.2), leaves=leaves)
+    test = mixed_table(2000, seed=1)
     coins = (2 * stats.bernoulli.entropy(0.1) + stats.bernoulli.entropy(0.5)) / 3
     truth = -(np.log(3) + coins + 3 * stats.norm.entropy(scale=0.5))
     assert model.score(test) == pytest.approx(truth, abs=0.15)

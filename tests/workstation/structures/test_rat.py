@@ -75,7 +75,8 @@ def test_statistics_carry_the_flows_of_the_training_rows(per_class):
 
 def loss(circuit, rows, labels, objective, labelled):
     logs = reference.log_likelihood(circuit, rows)
-    own, everything = logs[np.arange(len(rows)), labels], special.logsumexp(logs, axis=1)
+    own = logs[np.arange(len(rows)), labels]
+    everything = special.logsumexp(logs, axis=1)
     nll = -(own if labelled else everything).mean()
     cross_entropy = 2 * (special.logsumexp(logs / 2, axis=1) - own / 2).mean()  # at temperature 2
     hybrid = 0.3 * cross_entropy + 0.7 * nll / rows.shape[1]
@@ -152,7 +153,8 @@ def test_training_learns_a_pattern_that_needs_distinct_units(init, objective):
     """Each feature alone says nothing about the class, so units that stayed identical would fail."""
     rng = np.random.default_rng(0)
     signs = rng.integers(2, size=(400, 2))
-    rows, labels = np.repeat(signs, 2, axis=1) + rng.normal(0, 0.1, (400, 4)), signs[:, 0] ^ signs[:, 1]
+    rows = np.repeat(signs, 2, axis=1) + rng.normal(0, 0.1, (400, 4))
+    labels = signs[:, 0] ^ signs[:, 1]
     settings = {"init": init, "objective": objective, "batch_size": 40, "epochs": 12, "learning_rate": 0.1}
     training = train(*describe(rows, "gaussian"), labels, depth=1, repetitions=1, validation=0, **settings)
     assert (training.log_likelihood(rows).argmax(axis=1) == labels).mean() > 0.97

@@ -32,7 +32,8 @@ def test_constant_identical_and_empty_columns(settings):
 @every_method
 def test_a_class_with_one_row_among_duplicates(settings):
     X, labels = blobs(rows=10)
-    X, labels = np.vstack([X, *[X[:2]] * 20, np.full(6, -4)]), np.r_[labels, [0, 1] * 20, 2]
+    X = np.vstack([X, *[X[:2]] * 20, np.full(6, -4)])
+    labels = np.r_[labels, [0, 1] * 20, 2]
     assert fit(X, labels, **settings).score(X, labels) == 1
 
 
@@ -55,7 +56,8 @@ def test_mostly_missing_rows(settings):
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_units_of_measurement_change_nothing(objective):
     X, labels = blobs()
-    scale, offset = np.array([0.5, 1e-6] * 3), np.array([101325, 0] * 3)
+    scale = np.array([0.5, 1e-6] * 3)
+    offset = np.array([101325, 0] * 3)
     plain = fit(X, labels, objective=objective).score_samples(X)
     scaled = fit(X * scale + offset, labels, objective=objective).score_samples(X * scale + offset)
     np.testing.assert_allclose(scaled + np.log(scale).sum(), plain, rtol=1e-3, atol=0.01)

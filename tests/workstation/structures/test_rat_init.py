@@ -57,7 +57,8 @@ def test_algorithm_4_takes_cluster_sizes_as_weights_and_cluster_means_as_leaves(
 
 
 def test_algorithm_5_sends_cluster_i_j_to_unit_i_on_the_left_and_unit_j_on_the_right():
-    centres, counts = np.array([[0, 0], [10, 40], [30, 10], [50, 50]]), np.array([1, 2, 3, 4])
+    centres = np.array([[0, 0], [10, 40], [30, 10], [50, 50]])
+    counts = np.array([1, 2, 3, 4])
     far = [[500, 500]] * 5
     rows = [[0, 0], [9, 40], [11, 40], [30, 9], [30, 10], [30, 11], *[[49, 51], [51, 49]] * 2, *far]
     blocks = on_paper(rows, init="einsum_cluster", units=2, repetitions=2)

@@ -50,7 +50,8 @@ def interrupt(path, table, **settings):
 
 @pytest.mark.parametrize("objective", OBJECTIVES)
 def test_a_resumed_run_equals_an_uninterrupted_one(objective, tmp_path):
-    table, path = mixed_table(rows=150), tmp_path / "run"
+    table = mixed_table(rows=150)
+    path = tmp_path / "run"
     settings = {"objective": objective, "init": "cluster", "epochs": 4, "batch_size": 32, "validation": 0.3}
     interrupt(path, table, **settings)
     resumed = start(*table, checkpoint=path, **settings)
@@ -60,7 +61,8 @@ def test_a_resumed_run_equals_an_uninterrupted_one(objective, tmp_path):
 
 
 def test_a_run_without_a_seed_resumes_with_its_own_structure(tmp_path):
-    table, path = mixed_table(), tmp_path / "run"
+    table = mixed_table()
+    path = tmp_path / "run"
     first = start(*table, checkpoint=path, random_state=None, epochs=4)
     list(itertools.islice(first.epochs(), 3))
     second = start(*table, checkpoint=path, random_state=None, epochs=4)
@@ -128,7 +130,8 @@ def test_only_the_first_rank_needs_to_write_the_checkpoint(monkeypatch, tmp_path
 
 def test_a_run_that_was_begun_with_a_constant_column_among_its_rows_resumes(tmp_path):
     X = np.random.default_rng(0).normal(size=(90, 4)) * [1, 1, 1, 0]
-    table, path = (*describe(X, "auto"), np.arange(90) % 3), tmp_path / "run"
+    table = (*describe(X, "auto"), np.arange(90) % 3)
+    path = tmp_path / "run"
     interrupt(path, table, epochs=4)
     settings = {"units": 3, "repetitions": 2, "epochs": 4, "random_state": 0, "device": "cpu"}
     model = CircuitClassifier(structure="rat", checkpoint=path, **settings).fit(X, table[2])
