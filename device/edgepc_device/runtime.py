@@ -1,4 +1,4 @@
-"""The public face of the device package."""
+"""`Runtime`: rows in and answers out, with no notion of time."""
 
 from __future__ import annotations
 

@@ -95,10 +95,20 @@ class Settings:
         None, float, "rat: the step of gradient descent", least=0, most=10, structures=_RAT
     )
     hybrid_weight: float = _setting(
-        0.5, float, "rat: the share of cross-entropy in the hybrid objective", least=0, most=1
+        0.5,
+        float,
+        "rat: the share of cross-entropy in the hybrid objective",
+        least=0,
+        most=1,
+        structures=_RAT,
     )
     validation: float = _setting(
-        0.1, float, "rat: the share of rows held out to stop early; 0 runs every epoch", least=0, most=0.5
+        0.1,
+        float,
+        "rat: the share of rows held out to stop early; 0 runs every epoch",
+        least=0,
+        most=0.5,
+        structures=_RAT,
     )
     reanchor: bool = _setting(False, bool, "fit the centroids of the rule centroid to the trained circuit")
     checkpoint: str | None = _setting(

@@ -33,8 +33,11 @@ _LEARNING: dict[type[Rule], list[Kernel]] = {
 
 def warm_up(rule: Rule) -> None:
     """Load or compile what this rule needs to learn and to answer row by row, and nothing else."""
-    (learning,) = (kernels for kind, kernels in _LEARNING.items() if isinstance(rule, kind))
-    for kernel in _ANSWERING + learning:
+    kernels = list(_ANSWERING)
+    for kind, learning in _LEARNING.items():
+        if isinstance(rule, kind):
+            kernels += learning
+    for kernel in kernels:
         kernel.load(rule.engine.memory.type)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from edgepc_device.learning.fleet.carry import Move
 from edgepc_device.learning.learner import Learner
-from edgepc_device.learning.state import State
+from edgepc_device.learning.state import GAUGES, State
 from edgepc_device.model.circuit import Ints
 from edgepc_device.model.model import Model
 from edgepc_device.model.notes.windows import Signal, WindowSpec
@@ -49,7 +49,10 @@ def carry_over(
     merged = None if sent is None else _read_sent(sent, old, state, new)
     result = move.result(places, merged) if state.updates else Learner(new.model, move.rule).snapshot()
     result.model.validate()
-    StateFolder(new_state, new).write(replace(result, device=state.device, notes=state.notes))
+    notes = dict(state.notes)
+    if old.model.notes.watch != new.model.notes.watch:
+        notes.pop(GAUGES, None)  # They would override what the new training measured.
+    StateFolder(new_state, new).write(replace(result, device=state.device, notes=notes))
     ending = f"wrote {new_state}. To roll back, run {old_bundle} with {old_state} again."
     return "\n".join([*move.report, ending])
 

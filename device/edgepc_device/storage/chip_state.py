@@ -22,7 +22,7 @@ from edgepc_device.model.model import Model
 from edgepc_device.model.surgery import rows_per_unit
 from edgepc_device.model.validation import require
 from edgepc_device.model.vocabulary import Vocabulary
-from edgepc_device.storage.records import take_records, to_records
+from edgepc_device.storage.chip_records import take_records, to_records
 from edgepc_device.storage.slot import (
     CLASS_ARRAYS,
     NAME_BYTES,

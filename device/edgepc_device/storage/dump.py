@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edgepc_device.learning.learner import MAX_NEW_CLASSES
+from edgepc_device.learning.labels import MAX_NEW_CLASSES
 from edgepc_device.learning.state import State
 from edgepc_device.model.validation import require
 from edgepc_device.storage.bundle import Bundle

@@ -13,7 +13,7 @@ from edgepc_device.learning.fleet.pooling import split
 from edgepc_device.learning.rules.spread import Spreads, pooled_spreads, spreads_of
 from edgepc_device.model.circuit import Circuit, starts
 from edgepc_device.model.model import Branch, Model
-from edgepc_device.storage.records import record_floats
+from edgepc_device.storage.chip_records import record_floats
 
 MAGIC = b"EdPC"
 SLOT_VERSION = 1

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from edgepc_device.learning.learner import MAX_NEW_CLASSES
+from edgepc_device.learning.labels import MAX_NEW_CLASSES
 from edgepc_device.model.circuit import Floats, Ints
 from edgepc_device.model.model import Model
 from edgepc_device.model.notes.novelty import MEDIAN, NoveltyCalibration

@@ -32,6 +32,7 @@ class Lesson:
     inferred: bool = False  # whether the rows only look like the one that was labelled
     corrects: dict[Entry, Lesson] = field(default_factory=dict)  # the lessons that it took rows from
     chapter: _Chapter | None = None  # None once it is too old to be taken back
+    taken_back: bool = False
 
     @property
     def rows(self) -> int:
@@ -112,6 +113,7 @@ class Journal:
                     continue
                 if any(earlier.chapter is None for earlier in lesson.corrects.values()):
                     return None
+                lesson.taken_back = True
                 chapter.lessons.remove(lesson)
                 chapter.rows -= lesson.rows
                 self._release(lesson)

@@ -22,7 +22,7 @@ class StreamSettings:
             raise ValueError(
                 f"save_every must be more than 0 seconds and at most 1000000, not {self.save_every}"
             )
-        if not 1 <= self.history <= 1_000_000:
+        if not 1 <= self.history <= 1_000_000 or self.history % 1:
             raise ValueError(f"history must be from 1 to 1000000 rows, not {self.history}")
         if not 0.001 <= self.false_alarms <= 0.2:
             raise ValueError(f"false_alarms must be a share from 0.001 to 0.2, not {self.false_alarms}")

@@ -14,8 +14,8 @@ from edgepc_device.model.vocabulary import Word
 from edgepc_device.storage.learner import StoredLearner, open_learner
 from edgepc_device.stream.gate import Gate
 from edgepc_device.stream.history import Entry, History
-from edgepc_device.stream.path import RowPath
 from edgepc_device.stream.results import Prediction, Question, Taught, Undone
+from edgepc_device.stream.row_steps import RowSteps
 from edgepc_device.stream.saving import Saver
 from edgepc_device.stream.settings import StreamSettings
 
@@ -49,9 +49,9 @@ class Stream:
         self._is_density = not model.classes
         self._reader = RowReader(model.schema, notes.source.ignored)
         self.gate = Gate(settings.gate, model) if settings.gate else None
-        self._path = RowPath(learner, self.history, self.saver, settings)
-        self._teacher = self._path.teacher
-        self._watch = self._path.watch
+        self._steps = RowSteps(learner, self.history, self.saver, settings)
+        self._teacher = self._steps.teacher
+        self._watch = self._steps.watch
         self._latest_time: float | None = None  # None while times are those of arrival
 
     @classmethod
@@ -88,7 +88,8 @@ class Stream:
         history : int
             How many rows a late label, a question or an undo can reach.
         save_every : float
-            Seconds between saves in the background. Nothing is written unless something was learned.
+            Seconds between saves in the background. A save starts with the next row that comes,
+            and only if something was learned.
         false_alarms : float
             The share of familiar rows that are called novel.
         sure_errors : float
@@ -164,14 +165,15 @@ class Stream:
         label = self._checked_label(label)
         stamp = None if t is None else number(t, '"t"')
         moment = self.arrival() if stamp is None else stamp
+        is_open = None
         if self.gate:
             is_open, x = self.gate.split(x)
-            row = self._reader.read(x)
-            if is_open is not None and is_open != self.gate.is_open:
-                self.learner.schema.check(row)  # A refused row must not move the gate.
-                self.gate.set(is_open, moment)
-        else:
-            row = self._reader.read(x)
+        row = self._reader.read(x)
+        if label is not None:
+            self._teacher.check_label(row, label)
+        if self.gate and is_open is not None and is_open != self.gate.is_open:
+            self.learner.schema.check(row)  # A refused row must not move the gate.
+            self.gate.set(is_open, moment)
         prediction = self._take(Entry(row, row_id, moment, moment), label, explain)
         prediction.t = self._latest_time = stamp
         return prediction
@@ -230,7 +232,7 @@ class Stream:
         """
         if self.gate:
             _, x = self.gate.split(x)
-        return self._path.predict_alone(self._reader.read(x), explain)
+        return self._steps.predict_alone(self._reader.read(x), explain)
 
     def label(
         self,
@@ -337,7 +339,7 @@ class Stream:
         -------
         list of str
         """
-        return self._path.surprising(self.history.find(id).row)
+        return self._steps.surprising(self.history.find(id).row)
 
     def freeze(self) -> None:
         """Stop learning, also after a restart. Predictions go on."""
@@ -356,6 +358,9 @@ class Stream:
             Forget only this class. Its rows in the history can be labelled again.
         """
         known = self._checked_label(label)
+        classes = self.learner.classes
+        if known is not None and (index := classes.find(known)) is not None:
+            known = classes.words[index]  # as the model spells it
         self._teacher.reset(known)
         if self._watch:
             self._watch.reset(known)
@@ -364,7 +369,7 @@ class Stream:
         """How much was learned and saved, how well it predicts, and whether it is frozen or drifting."""
         status = self.learner.status() | self.saver.status()
         status["frozen"] = self._teacher.frozen
-        status["drifting"] = self._path.drift.drifting
+        status["drifting"] = self._steps.drift.drifting
         if self._watch:
             status["alarm"] = self._watch.alarm
         if self.gate:
@@ -372,7 +377,7 @@ class Stream:
         status["history"] = len(self.history.entries)
         if self.signals:
             status["breaks"] = self.signals.stream.breaks
-        status["rows"] = self._path.rows
+        status["rows"] = self._steps.rows
         return status
 
     def save(self) -> None:
@@ -396,8 +401,8 @@ class Stream:
 
     def _take(self, entry: Entry, label: Word | None, explain: bool) -> Prediction:
         if self.gate and self.gate.parks(entry.start, entry.end):
-            return self._path.take_parked(entry, explain)
-        return self._path.take(entry, label, explain)
+            return self._steps.take_parked(entry, explain)
+        return self._steps.take(entry, label, explain)
 
     def _checked_label(self, label: object) -> Word | None:
         checked = word(label, '"label"')

@@ -8,6 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from edgepc_device.learning.guesses import guessed_branch
+from edgepc_device.learning.labels import encode_labels
+from edgepc_device.model.circuit import Floats
 from edgepc_device.model.vocabulary import Word
 from edgepc_device.storage.learner import StoredLearner
 from edgepc_device.stream.asker import Asker
@@ -49,6 +51,12 @@ class Teacher:
     def freeze(self, frozen: bool) -> None:
         self._learner.notes[FROZEN] = frozen
         self._saver.changed(urgent=True)
+
+    def check_label(self, row: Floats, label: Word) -> None:
+        """Raise `ValueError` now, if `learn_row` would refuse this label."""
+        classes = self._learner.classes
+        if classes.find(label) is None and not self.frozen:
+            encode_labels([label], row, classes, self._learner.rule.bundle)
 
     def learn_row(self, entry: Entry, label: Word | None, novel: bool) -> NewClass | None:
         """Learn a row that has just been predicted. A density learns it with no label."""
@@ -149,7 +157,9 @@ class Teacher:
         """Whether a row would be learned under this label."""
         if entry.lesson is None:
             return True
-        return (correct or _is_inferred(entry)) and not self.same_class(entry.label, label)
+        lesson = entry.lesson
+        gives_way = isinstance(lesson, Lesson) and lesson.inferred and lesson.chapter is not None
+        return (correct or gives_way) and not self.same_class(entry.label, label)
 
     def _give(self, lesson: Lesson) -> NewClass | None:
         known = self._learner.classes

@@ -12,11 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from edgepc_device.learning.learner import Learner
+from edgepc_device.learning.state import GAUGES
 from edgepc_device.model.circuit import Floats
 from edgepc_device.model.notes.watch import NEVER, WatchCalibration
 from edgepc_device.model.vocabulary import Word, spelling
 from edgepc_device.stream.alarm import Gauges
 from edgepc_device.stream.history import Entry, History
+from edgepc_device.stream.journal import Lesson
 from edgepc_device.stream.kernels.watch import ALARM, CALM, judge
 from edgepc_device.stream.novelty import MOST_NAMED, Novelty
 from edgepc_device.stream.results import Prediction, Taught
@@ -36,12 +38,9 @@ BLAMED_ROWS = 3  # Each costs two evaluations a feature, so the latest picks the
 NAMED_SHARE = 0.5  # A feature is named if it has this share of the blame that the worst one has.
 MOST_UNDONE = 16  # acceptances that `undo` can reach
 
-GAUGES = "gauges"  # in the state's notes
-
 
 class _Acceptance(NamedTuple):
-    witness: Entry  # one of the rows that it learned
-    lesson: object  # what the witness was learned in
+    lesson: Lesson  # in which the alarm's rows were learned
     gauges_before: dict[str, Any]
 
 
@@ -166,7 +165,7 @@ class Watch:
 
     def undone(self) -> None:
         """After an undo: if it took back what ended an alarm, the gauges return to where they were."""
-        if self._accepted and self._accepted[-1].witness.lesson is not self._accepted[-1].lesson:
+        if self._accepted and self._accepted[-1].lesson.taken_back:
             self._gauges.restore(self._accepted.pop().gauges_before, self._learner.classes.words)
             self._waiting.clear()
             self._note_gauges()
@@ -264,9 +263,10 @@ class Watch:
 
     def _end_alarm(self, normal: Sequence[Entry], learned: Sequence[Entry]) -> None:
         """Lower the gauges, with their baselines moved to some rows that are now normal."""
-        if learned and learned[-1].lesson is not None:
+        lesson = learned[-1].lesson if learned else None
+        if isinstance(lesson, Lesson):
             before = self._gauges.saved(self._learner.classes.words)
-            self._accepted.append(_Acceptance(learned[-1], learned[-1].lesson, before))
+            self._accepted.append(_Acceptance(lesson, before))
         if normal:
             engine = self._learner.rule.engine.without_batches()
             rows = np.vstack([entry.row for entry in normal])

@@ -11,8 +11,8 @@ from edgepc_device.learning.rules.holdings import Holdings
 from edgepc_device.model.circuit import TINY, Block, Circuit, Family, Inputs, Kind
 from edgepc_device.model.codes import Code
 from edgepc_device.model.model import Branch
+from edgepc_device.storage.chip_records import record_floats, to_records
 from edgepc_device.storage.chip_state import given_shares, rows_of
-from edgepc_device.storage.records import record_floats, to_records
 from edgepc_device.storage.slot import UNUSED, origin_of, piece_floats
 from edgepc_export.c.literals import braces, single
 from edgepc_export.c.plan import Plan

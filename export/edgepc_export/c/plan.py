@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from edgepc_device.learning.fleet.pooling import split
-from edgepc_device.learning.learner import MAX_NEW_CLASSES
+from edgepc_device.learning.labels import MAX_NEW_CLASSES
 from edgepc_device.model.circuit import Circuit, Kind
 from edgepc_device.model.model import MAX_CLASSES, Model
 from edgepc_device.storage.slot import SlotLayout, origin_of, piece_floats

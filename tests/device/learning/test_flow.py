@@ -10,7 +10,8 @@ from edgepc import CircuitClassifier
 from edgepc_device import Runtime
 from edgepc_device.inference.engine import Engine
 from edgepc_device.inference.kernels.flow import LEAST_FLOW
-from edgepc_device.learning.learner import MAX_NEW_CLASSES, Learner
+from edgepc_device.learning.labels import MAX_NEW_CLASSES
+from edgepc_device.learning.learner import Learner
 from edgepc_device.learning.rules.spread import next_pooling
 from edgepc_device.model.circuit import Kind
 from edgepc_device.model.surgery import single_class

@@ -108,3 +108,16 @@ def test_the_messages(bundle):
         undo | {"updates": 0, "undone": {"label": "moss"} | span},
         undo | {"updates": 0, "undone": None},
     ]
+
+
+def test_a_label_passes_over_a_stretch_that_is_too_old_to_correct(bundle):
+    stream = driven(bundle)
+    (question,) = stream.questions()
+    inferred = stream.label("grass", id=question.id, stretch=True).learned
+    stream.reset("paving")
+    assert stream.label("gravel", start=0, end=len(VALUES)).learned == len(VALUES) - inferred
+
+
+def test_a_history_of_a_fraction_of_rows_is_refused(bundle):
+    with pytest.raises(ValueError, match="history must be"):
+        Stream.load(bundle, history=762.5)

@@ -11,6 +11,7 @@ from edgepc.data.logs import read_logs
 from edgepc.training.settings import Settings
 from edgepc_device import Stream
 from edgepc_device.model.notes.watch import WatchCalibration
+from edgepc_device.storage.carry_over import carry_over
 from edgepc_export import write_bundle
 from examples.benchmarks.streams import stream_of
 from support.agent import STATUS, session_for, talk
@@ -215,11 +216,11 @@ def test_an_unusual_row_is_not_sure_even_if_it_is_not_novel(classifier):
 def test_unknown_ground_raises_the_alarm_until_it_has_a_label(classifier):
     stream = stream_of(classifier, watch=True)
     assert not alarms(feed(stream, ground(600, seed=1)[0])).any()
-    sand = sensor_table(200, seed=2, shift=6.0, classes=["sand"])[0].rename(lambda time: time + 600)
-    unknown = feed(stream, sand[:60])[15:]
+    rows = sensor_table(200, seed=2, shift=6.0, classes=["sand"])[0].rename(lambda time: time + 600)
+    unknown = feed(stream, rows[:60])[15:]
     assert all(prediction.alarm and not prediction.sure for prediction in unknown)
     stream.label("sand", last=50)
-    assert not alarms(feed(stream, sand[60:])).any()
+    assert not alarms(feed(stream, rows[60:])).any()
 
 
 def test_a_parked_machine_neither_learns_nor_raises_alarms(pump):
@@ -263,3 +264,56 @@ def test_the_agent_reports_an_alarm_and_takes_its_acceptance(pump_bundle):
 def test_an_unusable_calibration_is_refused(pump, damage):
     with pytest.raises(ValueError, match="calibration of the alarm"):
         WatchCalibration.from_notes(pump.notes.watch.to_notes() | damage)
+
+
+def sand(count, start):
+    return sensor_table(count, seed=start, shift=6.0, classes=["sand"])[0].rename(lambda time: time + start)
+
+
+def test_a_row_with_a_refused_label_moves_neither_filter_nor_gauges(classifier):
+    rows = ground(150, seed=1)[0]
+    stream = stream_of(classifier, smooth=True, watch=True)
+    reference = stream_of(classifier, smooth=True, watch=True)
+    for each in (stream, reference):
+        feed(each, rows[:40])
+    for x in sand(30, start=40).to_dict("records"):
+        with pytest.raises(ValueError, match="whole number"):
+            stream.row(x, t=40, label=1.5)
+    assert feed(stream, rows[40:]) == feed(reference, rows[40:])
+
+
+def taught_to_expect_sand(classifier):
+    """A stream whose alarm was accepted, so that a class's baseline has moved."""
+    stream = stream_of(classifier, watch=True)
+    feed(stream, sand(60, start=0))
+    stream.accept()
+    assert not feed(stream, sand(60, start=60))[-1].alarm
+    return stream
+
+
+def test_a_reset_in_another_letter_case_forgets_the_baseline(classifier):
+    stream = taught_to_expect_sand(classifier)
+    for label in stream.classes:
+        stream.reset(label.upper())
+    assert feed(stream, sand(60, start=120))[-1].alarm
+
+
+def test_undoing_another_teaching_leaves_the_alarm_ended(classifier):
+    stream = stream_of(classifier, watch=True)
+    feed(stream, sand(60, start=0))
+    stream.label("snad", last=50)
+    stream.label("sand", last=50, correct=True)
+    stream.label("sand", start=0, end=3)
+    stream.undo()
+    assert not stream.status()["alarm"]
+    assert not alarms(feed(stream, sand(5, start=60))).any()
+
+
+def test_a_retrained_bundle_is_watched_by_its_own_calibration(pump_bundle, tmp_path):
+    with Stream.load(pump_bundle, tmp_path / "old", watch=True) as stream:
+        assert feed(stream, shaking(100, start=600))[-1].alarm
+    retrained = pipeline.train(shaking(TRAINED, start=100), None, SETTINGS, times=np.arange(TRAINED))
+    write_bundle(retrained.model, tmp_path / "retrained")
+    carry_over(pump_bundle, tmp_path / "old", tmp_path / "retrained", tmp_path / "new")
+    with Stream.load(tmp_path / "retrained", tmp_path / "new", watch=True) as stream:
+        assert not alarms(feed(stream, shaking(100, start=700))).any()

@@ -41,7 +41,7 @@ class Hold:
     odd_above: float | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class WatchCalibration:
     baselines: dict[str, float]  # the usual surprise of each class, by its spelling. A density's class is "".
     tolerance: float  # how far the average surprise may rise above that

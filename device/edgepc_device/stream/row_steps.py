@@ -19,7 +19,7 @@ from edgepc_device.stream.watch import Watch
 log = logging.getLogger(__name__)
 
 
-class RowPath:
+class RowSteps:
     def __init__(
         self, learner: StoredLearner, history: History, saver: Saver, settings: StreamSettings
     ) -> None:
