@@ -47,8 +47,8 @@ class Device:
         self._acknowledged = 0  # updates
         self._written: set[bytes] = set()  # digests of the states that a save was begun with
 
-    def live(self, rows: list[dict[str, Any]]) -> None:
-        self._steps_left = int(self._rng.integers(LONGEST_LIFE))
+    def live(self, rows: list[dict[str, Any]], steps: int) -> None:
+        self._steps_left = steps
         self._disk.on_step = self._on_step
         with self._disk.mounted(), suppress(PowerCut):
             while True:
@@ -122,11 +122,13 @@ def endure(
     warm_up(StoredLearner(opened, None, None).rule)  # The kernels' cache is not on the simulated disk.
     steps: Counter[str] = Counter()
     counts: Counter[str] = Counter()
-    for done in range(0, cuts, CUTS_PER_DEVICE):
+    for number, done in enumerate(range(0, cuts, CUTS_PER_DEVICE)):
+        lives = rng.integers(LONGEST_LIFE, size=min(CUTS_PER_DEVICE, cuts - done))
+        lives[0] = number % LONGEST_LIFE  # Only a first life makes the folders, so each step gets its turn.
         with tempfile.TemporaryDirectory() as root:
             device = Device(opened, Path(root).resolve(), rng, **faults)
-            for _ in range(min(CUTS_PER_DEVICE, cuts - done)):
-                device.live(rows)
+            for life in lives:
+                device.live(rows, life)
                 device.restart()
         steps += device.cuts
         counts += device.counts

@@ -102,7 +102,7 @@ def test_replay_gives_the_same_replies_by_pipe_and_by_mqtt(demo, logs, tmp_path)
     with fleet.broker(tmp_path) as address, fleet.agent(bundle, tmp_path / "mower", address):
         sent = example(replay.main, *logs, *flags, "--config", tmp_path / "mower" / "agent.toml")
     replies = list(map(json.loads, piped.splitlines()))
-    assert len(replies) == 21 and replies[-1] == {"learned": 20}
+    assert len(replies) == 21 and replies[-1] == {"learned": 20, "new_class": "moss"}
     assert list(map(json.loads, sent.splitlines())) == replies
 
 

@@ -94,7 +94,7 @@ def _learning_constants() -> Macros:
     """Each has its reason beside it in the Python runtime."""
     names = {
         flow: "LEAST_FLOW",
-        rule: "NEW_CLASS_ROWS FRESH_START",
+        rule: "NEW_CLASS_ROWS FRESH_START FIRST_SURPRISE",
         trust: "SCORE_WINDOW TRUST_STEP LOG_ODDS_LIMIT DECISIVE NEGLIGIBLE",
         verdicts: (
             "RUN_VERDICTS UNLIKELY BELIEVED_ROWS DOUBTED_ROWS INSISTED_ROWS DOUBTED_WORTH "

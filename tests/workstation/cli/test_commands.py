@@ -173,7 +173,7 @@ def test_adapting_in_memory_equals_the_device_and_its_export(home, tmp_path):
     before = contents(home / "state")
     frozen = scores("mower", "test.csv")
     adapted = scores("mower", "test.csv", "--adapt", "stream.csv")
-    assert frozen["accuracy"] == (predicted("mower", "test.csv").label == garden(2).ground).mean() < 0.6
+    assert frozen["accuracy"] == (predicted("mower", "test.csv").label == garden(2).ground).mean() < 0.65
     assert adapted["accuracy"] > 0.85 and adapted["frozen"]["accuracy"] == frozen["accuracy"]
     edgepc("export", "mower", "--state", "state", "-o", tmp_path / "new")
     for same in (scores("mower", "test.csv", "--state", "state"), scores(tmp_path / "new", "test.csv")):

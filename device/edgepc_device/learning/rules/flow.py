@@ -40,6 +40,9 @@ GUESSED_TRUST = 0.9  # No label has vouched for guesses, and below one half they
 # A device that lightening has shrunk by this factor pools as often as a new one. A pooling costs as much as
 # hundreds of rows, so the mild lightenings of an ordinary day leave the schedule as it is.
 FRESH_START = 8.0
+# Others taught a merged bundle, on their ground. So it starts with some evidence of a change, just too
+# little for a single mistake to complete.
+FIRST_SURPRISE = 2.9
 PIECE_ROWS = 64  # The kernel first checks all the rows that it is given, so after a stop it gets only a few.
 
 _empty = np.empty  # Looking it up would show in the time of one row.
@@ -221,8 +224,8 @@ class Flow(Rule):
         self._forgetting = Forgetting(self.circuit, np.zeros(0), None, np.zeros(0))
         self._record.overrule(self.bundle.overruled)
         super().start()
-        if self.bundle.local:  # Others taught it, on their ground: one early mistake shows a change.
-            self._record.head[record.SURPRISE] = record.SURPRISED
+        if self.bundle.local:
+            self._record.head[record.SURPRISE] = FIRST_SURPRISE
 
     def new_class(self, donor: Circuit) -> Circuit:
         return scaled_down(donor, NEW_CLASS_ROWS)
