@@ -4,8 +4,9 @@ BIN := $(VENV)/bin
 # Python compiles the modules that are used, once, which is quicker than pip compiling them all.
 unexport PYTHONDONTWRITEBYTECODE
 INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt --editable
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: install demo firmware test test-ros test-runtimes test-floors lint bench
+.PHONY: install demo firmware test test-slow test-ros test-runtimes test-floors lint bench
 
 install: $(VENV)/.installed
 
@@ -18,7 +19,10 @@ demo: install
 	$(BIN)/python -m examples.lawn_mower.first_days
 
 test: install
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m 'not slow'
+
+test-slow: install
+	$(PYTEST) -m slow
 
 # Needs Debian's ROS 1 packages, which .ci/run names.
 test-ros: install

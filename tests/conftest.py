@@ -1,5 +1,7 @@
 """Fixtures that several test files share. All data here is simulated."""
 
+import gc
+
 import pytest
 
 from support.sensors import sensor_table
@@ -13,3 +15,8 @@ def bundle(tmp_path_factory):
     path = tmp_path_factory.mktemp("bundles") / "mower"
     CircuitClassifier(random_state=0).fit(*sensor_table()).export(path)
     return path
+
+
+def pytest_collection_finish():
+    """The libraries' objects live to the end, so the garbage collector need not look at them again."""
+    gc.freeze()

@@ -41,6 +41,7 @@ def run_blocks(page, folder):
     return output
 
 
+@pytest.mark.slow
 def test_the_readme(tmp_path):
     X, y = sensor_table(seed=0)
     X.assign(terrain=y).to_csv(tmp_path / "train.csv", index=False)
@@ -60,6 +61,7 @@ def test_the_tutorial(tmp_path):
         assert (tmp_path / file).exists()
 
 
+@pytest.mark.slow
 def test_the_tutorial_of_the_first_release(tmp_path):
     output = run_blocks(Path(__file__).with_name("first_tutorial.md"), tmp_path)
     assert '"novel": true, "surprising": ["shaking"' in output

@@ -77,6 +77,7 @@ def test_a_season_has_a_new_surface_a_dead_sensor_and_few_late_labels():
         }
 
 
+@pytest.mark.slow
 def test_the_demo_survives_its_power_cut_and_writes_its_page(demo):
     out, printed = demo
     page = (out / "index.html").read_text()
@@ -94,6 +95,7 @@ def test_the_demo_survives_its_power_cut_and_writes_its_page(demo):
     np.testing.assert_allclose(Runtime.load(out / "default").score_samples(rows), answered, atol=0.01)
 
 
+@pytest.mark.slow
 def test_replay_gives_the_same_replies_by_pipe_and_by_mqtt(demo, logs, tmp_path):
     bundle = demo[0] / "default"
     flags = ["--speed", "inf", "--label", "moss"]
@@ -121,6 +123,7 @@ def test_replay_names_a_log_that_it_cannot_use(tmp_path):
         example(replay.main, log)
 
 
+@pytest.mark.slow
 def test_the_fleet_merges_its_mowers_and_moves_one(tmp_path):
     printed = example(fleet.main, "--mowers", 2, "--gardens", 1, "--months", 1, "--out", tmp_path)
     statuses = [
@@ -133,6 +136,7 @@ def test_the_fleet_merges_its_mowers_and_moves_one(tmp_path):
     assert moved["device"] == statuses[0]["device"] and not any(moved["classes"].values())
 
 
+@pytest.mark.slow
 def test_one_seed_in_this_process_scores_as_the_demo_does(demo):
     frozen, adapted, *_ = seeds.figures(0, gardens=1, months=1)[0]
     line = next(line for line in demo[1].splitlines() if line.startswith("default model"))

@@ -12,6 +12,7 @@ from examples.lawn_mower.first_days.world import STONE_AT
 from examples.lawn_mower.physics import SECONDS
 
 
+@pytest.mark.slow
 def test_the_demo_tells_its_story(tmp_path, capsys):
     with (
         mock.patch("sys.argv", ["demo", "--out", str(tmp_path)]),

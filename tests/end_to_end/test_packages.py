@@ -98,6 +98,7 @@ def test_the_main_wheel_holds_every_source_file(tmp_path):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_the_device_wheel_runs_the_agent_with_three_dependencies(bundle, tmp_path):
     """Its environment gets links to numpy, numba and safetensors, so that the test needs no network."""
     wheel = build_wheel(ROOT / "device", tmp_path)

@@ -41,6 +41,7 @@ def test_where_it_is_wrong_the_default_keeps_its_components():
 
 
 @pytest.mark.parametrize("constants", [0, 12])
+@pytest.mark.slow
 def test_a_model_shrinks_to_its_ram_and_the_least_that_is_named_will_do(constants):
     X, y, _ = gardens(3, 1)
     X = np.hstack([X, np.ones((len(X), constants))])

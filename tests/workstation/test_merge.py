@@ -147,6 +147,7 @@ def test_a_network_whose_classes_share_their_units(tmp_path):
     np.testing.assert_allclose(rows, [80, 80, 80, 30], atol=0.5)
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_states(bundle, tmp_path):
     states = [teach(bundle, tmp_path / f"s{seed}", 9, seed) for seed in range(30)]
     peaks = []

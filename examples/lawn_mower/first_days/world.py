@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import heapq
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,6 +21,8 @@ DAY = 86_400  # seconds
 # Hard, and far more uneven than anything that the factory drove over.
 COBBLES = Surface("cobbles", 0.003, 0.005, 0.08, 20, 0.12, 0.04, 0.7, 0.0, 0.0, 0.0, slab=0.1)
 
+Message = tuple[float, dict[str, float]]  # a time, and the values of one sensor
+
 
 @dataclass(frozen=True, eq=False)
 class Day:
@@ -30,13 +34,14 @@ class Day:
         """The surface in the middle of each second."""
         return self.drive.surface[RATE // 2 :: RATE]
 
-    def samples(self) -> list[tuple[float, dict[str, float]]]:
-        """The time and the values of each sensor's messages, in the order in which they come."""
-        messages = []
-        for log in self.drive.logs.values():
-            for time, values in zip(log.index.tolist(), log.to_numpy().tolist(), strict=True):
-                messages.append((self.start + time, dict(zip(log.columns, values, strict=True))))
-        return sorted(messages, key=lambda message: message[0])
+    def samples(self) -> Iterator[Message]:
+        """The messages of all sensors, in the order in which they come."""
+        return heapq.merge(*map(self._messages, self.drive.logs.values()), key=lambda message: message[0])
+
+    def _messages(self, log: pd.DataFrame) -> Iterator[Message]:
+        names = list(log.columns)
+        for time, values in zip(log.index.tolist(), log.to_numpy(), strict=True):
+            yield self.start + time, dict(zip(names, values.tolist(), strict=True))
 
 
 @dataclass(frozen=True, eq=False)

@@ -49,6 +49,7 @@ def start(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_the_cache_is_used_and_mended(start, tmp_path):
     assert [start(), start()] == [["2", "0"], ["2", "1"]]
     (code,) = (tmp_path / "cache").rglob("*.nbc")
@@ -58,6 +59,7 @@ def test_the_cache_is_used_and_mended(start, tmp_path):
     assert start() == ["6", "0"]
 
 
+@pytest.mark.slow
 def test_compiling_is_announced_once_and_a_cache_from_another_processor_is_named(start):
     assert start(NUMBA_CPU_NAME="generic") == ["2", "0"]
     assert start.stderr.count("This happens once") == 1

@@ -213,6 +213,7 @@ def test_a_sensor_that_returns_finds_what_was_learned_about_it(leaves):
     assert model.score_samples(alone).mean() > before[1] - 0.05
 
 
+@pytest.mark.slow
 def test_a_barometer_beside_tiny_values_is_as_good_as_standardised_data_after_a_million_updates():
     scale = np.array([0.5, 1e-6, 1, 1, 1e5, 1])
     offset = np.array([101325, 1e-6, 0, 0, 0, -4e7])

@@ -77,6 +77,7 @@ def test_names_stay_text(tmp_path):
 
 
 @needs("cmake", "g++")
+@pytest.mark.slow
 def test_two_models_share_a_firmware_that_cmake_builds(bundle, tmp_path):
     edgepc("export", bundle, "--format", "c", "-o", tmp_path / "ground")
     edgepc("export", bundle, "--format", "c", "--prefix", "blade", "--frozen", "-o", tmp_path / "blade")

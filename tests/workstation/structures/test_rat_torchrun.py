@@ -6,12 +6,14 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 from edgepc import CircuitClassifier
 from edgepc_device import Runtime
 from support.sensors import sensor_table
 
 
+@pytest.mark.slow
 def test_full_batch_em_in_two_processes_gives_the_result_of_one(tmp_path):
     X, y = sensor_table(rows=401)
     X.assign(surface=y).to_csv(tmp_path / "rows.csv", index=False)
