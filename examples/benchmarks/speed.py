@@ -17,6 +17,7 @@ from edgepc import CircuitClassifier
 from edgepc_device import Runtime
 from edgepc_device.model.circuit import Floats
 from edgepc_device.storage.bundle import read_bundle
+from edgepc_export.plain import write_plain_graph
 from examples.benchmarks import tuned_graph
 from examples.benchmarks.limits import multiply_adds, multiply_adds_per_second, seconds_to_read
 from examples.benchmarks.peers import AdaptiveForest, as_dict
@@ -79,7 +80,9 @@ def against_onnx(results: Results, name: str, bundle: Path, rows: Floats, *, tun
     model = read_bundle(bundle).model
     rows = np.ascontiguousarray(rows[:BATCH], np.float64)
     expected = runtime.predict_proba(rows)
-    exported_row, exported_batch = running((bundle / "model.onnx").read_bytes(), rows, expected)
+    plain = bundle.with_name(f"{bundle.name}.onnx")
+    write_plain_graph(model, plain)
+    exported_row, exported_batch = running(plain.read_bytes(), rows, expected)
     for_row = {EXPORTED: exported_row}
     for_batch = {EXPORTED: exported_batch}
     if tuned:
