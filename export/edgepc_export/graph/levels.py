@@ -16,6 +16,7 @@ from edgepc_export.graph.builder import ROWS, Builder
 from edgepc_export.graph.inputs import Features
 from edgepc_export.graph.multivariate import multivariate
 
+_SMALL_FAN = 8  # Padding a single sum up to this costs less than the nine nodes of another group.
 _LEAVES = {
     Kind.GAUSSIAN: leaves.gaussian,
     Kind.MULTIVARIATE: multivariate,
@@ -48,7 +49,7 @@ class Levels:
         self.roots = graph("Add", self._join(pieces), features.base)
 
     def _groups(self, circuit: Circuit) -> list[list[int]]:
-        """Blocks that can share nodes, children first. Fans within a factor of two are padded to match."""
+        """Blocks that can share nodes, children first. Small or like fans are padded to match."""
         scope_keys = {
             index: (block.width, block.prior.dof, *block.links)
             for index, block in enumerate(self._blocks)
@@ -60,7 +61,9 @@ class Levels:
         for index, (block, links) in enumerate(zip(self._blocks, circuit.link_lists, strict=True)):
             levels.append(0 if block.kind.is_leaf else 1 + max(levels[child] for child in links))
             shape: tuple[Any, ...] = ((len(links) - 1).bit_length(),)
-            if block.kind == Kind.EINSUM:
+            if block.kind == Kind.SUM and block.width == 1 and len(links) <= _SMALL_FAN:
+                shape = (0,)
+            elif block.kind == Kind.EINSUM:
                 shape = block.stats.shape
             elif block.kind == Kind.MULTIVARIATE:
                 shape = (len(links), block.prior.dof, leaves_per_scope[scope_keys[index]])
