@@ -86,6 +86,7 @@ def read_logs(
     found = plan_runs(paths, label_from, None if training else classes, dialect)
     label = _label_in_logs(label, label_from, found)
     if isinstance(window, WindowSpec):
+        ignore = [*ignore, *_ignored_signals(window, ignore)]
         selection = Selection((), ignore, label, needed=[signal.name for signal in window.signals])
         _read_for_bundle(found, window, selection, dialect, where)
         seconds = window.seconds
@@ -135,6 +136,17 @@ def _read_for_training(
         defaults.leave_out_other_clocks(log, seconds)
     if not selection.has_patterns:
         defaults.keep_busiest_topics(with_topics)
+
+
+def _ignored_signals(spec: WindowSpec, patterns: Sequence[str]) -> list[str]:
+    """A sensor's name means the signals that it had in training, whichever file holds them now."""
+    selection = Selection(ignore=patterns)
+    names = [signal.name for signal in spec.signals]
+    return [
+        signal.name
+        for signal in spec.signals
+        if selection.ignores(names_of(signal.name, signal.sensor, names))
+    ]
 
 
 def _read_for_bundle(

@@ -108,3 +108,13 @@ def test_inspect_lists_signals_gaps_and_suspect_values(tmp_path):
     assert re.search(r"- az: .*-32768", said) and re.search(r"Left out\n +mode", said)
     assert "-32768" in (tmp_path / "log.html").read_text("utf-8")
     assert re.search(r"current +motor +10 +600 ", edgepc("inspect", "test").out)
+
+
+def test_a_sensor_is_ignored_in_a_file_of_another_name(tmp_path):
+    imu, motor = simulate("gravel", 15, 0)
+    pd.concat([imu, motor]).sort_values("time").to_csv(tmp_path / "day.csv", index=False)
+
+    def answers(*flags):
+        return edgepc("predict", "mower", "--logs", tmp_path / "day.csv", *flags).out
+
+    assert answers("--ignore", "imu") == answers("--ignore", "ax,az") != answers()
