@@ -56,11 +56,11 @@ def _inspect_bundle(bundle: Path, arguments: Namespace) -> None:
     learned = learner.snapshot() if learner.updates else None
     inspection = Inspection(bundle.resolve().name, bundle_files(bundle), learner.rule.bundle, learned)
     say_notes()
-    print(as_text(inspection_sections(inspection)))
-    if arguments.report:
+    if arguments.report:  # first, since a reader such as `head` ends the command
         from edgepc.report.page import write_page
 
         write_page(inspection_report(inspection), arguments.report)
+    print(as_text(inspection_sections(inspection)))
 
 
 def _inspect_logs(arguments: Namespace) -> None:
@@ -70,9 +70,9 @@ def _inspect_logs(arguments: Namespace) -> None:
     dialect = options.dialect(arguments)
     runs = describe_logs(arguments.paths, signals=arguments.signals, ignore=arguments.ignore, dialect=dialect)
     say_notes()
-    print(as_text(log_sections(runs)))
     if arguments.report:
         from edgepc.report.page import write_page
 
         names = listed([path.resolve().name for path in arguments.paths], _MOST_NAMES)
         write_page(log_report(runs, names), arguments.report)
+    print(as_text(log_sections(runs)))

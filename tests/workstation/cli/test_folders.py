@@ -1,5 +1,6 @@
 """From a folder of logs to a score and a page, with no list of runs."""
 
+import contextlib
 import html
 import io
 import json
@@ -9,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from edgepc.cli import main
 from edgepc_device.storage.bundle import read_bundle
 from support.commands import edgepc, refusal
 from support.logs import simulate
@@ -118,3 +120,14 @@ def test_a_sensor_is_ignored_in_a_file_of_another_name(tmp_path):
         return edgepc("predict", "mower", "--logs", tmp_path / "day.csv", *flags).out
 
     assert answers("--ignore", "imu") == answers("--ignore", "ax,az") != answers()
+
+
+@pytest.mark.parametrize("what", ["mower", "test"])
+def test_inspect_writes_its_page_although_the_reader_has_left(tmp_path, what):
+    class ClosedPipe(io.StringIO):
+        def write(self, text):
+            raise BrokenPipeError
+
+    with contextlib.redirect_stdout(ClosedPipe()):
+        assert main(["inspect", what, "--report", str(tmp_path / "page.html")]) == 141
+    assert (tmp_path / "page.html").exists()
