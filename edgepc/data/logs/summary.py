@@ -84,8 +84,10 @@ def _describe_run(run: Run) -> RunSummary:
         for name in track.signals:
             if name not in signals:
                 signals[name] = _describe_signal(run, name, track.sensor, clock)
-    start = float(min(times.min() for times in on_time))
-    end = float(max(times.max() for times in on_time))
+    # A ULog starts with each topic's last message, which may be from long before the recording.
+    lasting = [times for times in on_time if times.min() < times.max()] or on_time
+    start = float(min(times.min() for times in lasting))
+    end = float(max(times.max() for times in lasting))
     return RunSummary(run.name, files, start, end, list(signals.values()), left_out)
 
 

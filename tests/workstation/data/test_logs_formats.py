@@ -324,3 +324,9 @@ def test_a_ulog_that_was_written_out_of_order_gives_the_same_windows(tmp_path):
     first = len(data) - 2 * len(TIMES) * message
     path.write_bytes(data[:first] + data[first + message :] + data[first : first + message])
     pd.testing.assert_frame_equal(read_logs(path, 1.0).X, ordered.X)
+
+
+def test_a_stale_message_does_not_lengthen_a_run(tmp_path):
+    stale = Topic("", "mission", TIMES[:1] - 1000, {"count": NOISE[:1]})
+    [run] = describe_logs([write_ulog(tmp_path / "a.ulg", [Topic("", "gyro", TIMES, {"x": NOISE}), stale])])
+    assert run.end - run.start == pytest.approx(TIMES[-1] - TIMES[0]) and len(run.signals) == 2
