@@ -12,6 +12,7 @@ from edgepc.report.content import Headline, Report, Section, Table, counted, lis
 
 _LONGEST_NAME = 200  # A signal's name is there to be copied into --signals.
 _MOST_FILES = 4
+_FEWEST_TO_JOIN = 3
 # How often or how long, which differs from run to run. A number that starts a phrase is a value, and stays.
 _AMOUNT = re.compile(r"(?<= )[-+]?\d[\d.,e+-]*")
 
@@ -26,12 +27,14 @@ def log_sections(runs: Sequence[RunSummary]) -> list[Section]:
     reasons = [
         [printable(name, _LONGEST_NAME), printable(why, _LONGEST_NAME)] for name, why in left_out.items()
     ]
-    suspects = [point for name, by_run in by_signal.items() for point in _suspects(name, by_run, len(runs))]
+    suspects = _suspect_points(by_signal, len(runs))
     sections = [
         Section("Runs", table=_run_table(runs), wide=True),
         Section("Signals", table=_signal_table(by_signal), wide=True),
         Section("Suspect", "" if suspects else "Nothing was found.", points=suspects, wide=True),
     ]
+    if not by_signal:
+        sections[1:] = [Section("Signals", "There are none, so there is nothing to train on.", wide=True)]
     if reasons:
         sections.append(Section("Left out", table=Table([], reasons), wide=True))
     return sections
@@ -87,21 +90,42 @@ def _rates(rates: Sequence[float]) -> str:
     return " to ".join(dict.fromkeys(ends))
 
 
-def _suspects(name: str, by_run: dict[str, SignalSummary], runs: int) -> list[str]:
-    """A line for each kind of thing that is odd about a signal, as the first run with it has it."""
+def _suspect_points(by_signal: dict[str, dict[str, SignalSummary]], runs: int) -> list[str]:
+    """Signals of one sensor that are odd alike share a line: a topic may have dozens of unused fields."""
+    of_sensor: dict[str, list[str]] = defaultdict(list)
+    alike: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for name, by_run in by_signal.items():
+        sensor = next(iter(by_run.values())).sensor
+        of_sensor[sensor].append(name)
+        for suspect in _suspects(by_run, runs):
+            alike[sensor, suspect].append(name)
+    points = []
+    for (sensor, suspect), names in alike.items():
+        shown = printable(sensor, _LONGEST_NAME)
+        if len(names) < _FEWEST_TO_JOIN:
+            points += [f"{printable(name, _LONGEST_NAME)}: {suspect}" for name in names]
+        elif names == of_sensor[sensor]:
+            points.append(f"all {len(names):,} signals of {shown}: {suspect}")
+        else:
+            fields = listed([name.removeprefix(f"{sensor}.") for name in names], len(names), _LONGEST_NAME)
+            points.append(f"{len(names):,} signals of {shown}: {suspect}: {fields}")
+    return points
+
+
+def _suspects(by_run: dict[str, SignalSummary], runs: int) -> list[str]:
+    """A phrase for each kind of thing that is odd about a signal, as the first run with it has it."""
     kinds: dict[str, dict[str, str]] = defaultdict(dict)
     for run, signal in by_run.items():
         for suspect in signal.suspects:
             kinds[_AMOUNT.sub("", suspect)][run] = suspect
-    shown = printable(name, _LONGEST_NAME)
     points = []
     for found in kinds.values():
         run, suspect = next(iter(found.items()))
-        point = f"{shown}: {printable(suspect, _LONGEST_NAME)}"
+        point = printable(suspect, _LONGEST_NAME)
         if len(found) < runs or len(set(found.values())) > 1:
             others = f", and alike in {counted(len(found) - 1, 'more run')}" if len(found) > 1 else ""
             point += f" (in {printable(run)}{others})"
         points.append(point)
     if len(by_run) < runs:
-        points.append(f"{shown}: absent from {runs - len(by_run):,} of {runs:,} runs")
+        points.append(f"absent from {runs - len(by_run):,} of {runs:,} runs")
     return points

@@ -12,6 +12,7 @@ import pytest
 
 from edgepc.cli import main
 from edgepc_device.storage.bundle import read_bundle
+from examples.robot_formats import Topic, write_bag
 from support.commands import edgepc, refusal
 from support.logs import simulate
 
@@ -131,3 +132,20 @@ def test_inspect_writes_its_page_although_the_reader_has_left(tmp_path, what):
     with contextlib.redirect_stdout(ClosedPipe()):
         assert main(["inspect", what, "--report", str(tmp_path / "page.html")]) == 141
     assert (tmp_path / "page.html").exists()
+
+
+def test_inspect_joins_the_signals_of_a_sensor_that_are_odd_alike(tmp_path):
+    imu, motor = simulate("grass", 15, 0)
+    imu.assign(a=0, b=0, c=1).to_csv(tmp_path / "imu_1.csv", index=False)
+    for run in (1, 2):
+        motor.to_csv(tmp_path / f"motor_{run}.csv", index=False)
+    _, suspect = edgepc("inspect", tmp_path).out.split("Suspect\n")
+    absent, constant = suspect.strip().splitlines()
+    assert absent.endswith("all 5 signals of imu: absent from 1 of 2 runs")
+    assert re.search(r"3 signals of imu: constant \(in .*\): a, b, c$", constant)
+
+
+def test_inspect_says_that_a_log_has_no_signal(tmp_path):
+    words = Topic("/chatter", "std_msgs/msg/String", np.arange(1.0, 4.0), {"data": ["a", "b", "c"]})
+    said = edgepc("inspect", write_bag(tmp_path / "talk.bag", [words], "ros1")).out
+    assert "nothing to train on" in said and "/chatter" in said and "Suspect" not in said
