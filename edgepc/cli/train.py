@@ -61,13 +61,15 @@ def _add_settings(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    from edgepc.data.flattery import keeping_flattery
     from edgepc_export import check_destination, write_bundle
 
     _check_flags(arguments)
     check_destination(arguments.output)
     settings = Settings(**{setting.name: getattr(arguments, setting.name) for setting in fields(Settings)})
     settings._check_settings()
-    rows, spec = _read(arguments)
+    with keeping_flattery() as flattery:
+        rows, spec = _read(arguments)
     _check_classes(rows, arguments.label_from)
     trained = _fit(rows, spec, settings)
     if not is_first_rank():
@@ -77,7 +79,7 @@ def run(arguments: Namespace) -> None:
     model = replace(model, notes=replace(model.notes, source=source))
     write_bundle(model, arguments.output)
     say_notes()
-    _show(arguments, rows, replace(trained, model=model))
+    _show(arguments, rows, replace(trained, model=model), flattery)
 
 
 def _check_flags(arguments: Namespace) -> None:
@@ -161,7 +163,7 @@ def _fit(rows: Rows, spec: WindowSpec | None, settings: Settings) -> Trained:
     return train(rows.features, labels, settings, groups=rows.groups, times=rows.times, windows=spec)
 
 
-def _show(arguments: Namespace, rows: Rows, trained: Trained) -> None:
+def _show(arguments: Namespace, rows: Rows, trained: Trained, flattery: list[str]) -> None:
     from edgepc.cli.inputs import bundle_files
     from edgepc.report.training import Training, training_lines, training_report
 
@@ -176,4 +178,6 @@ def _show(arguments: Namespace, rows: Rows, trained: Trained) -> None:
         from edgepc.report.page import write_page
 
         size = sum(bundle_files(arguments.output).values())
-        write_page(training_report(training, arguments.output.resolve().name, size), arguments.report)
+        report = training_report(training, arguments.output.resolve().name, size)
+        warnings = [note[0].upper() + note[1:] for note in flattery]
+        write_page(replace(report, warnings=[*warnings, *report.warnings]), arguments.report)

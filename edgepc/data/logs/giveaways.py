@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from edgepc.data.flattery import report_flattery
 from edgepc.data.logs.notices import listed
 from edgepc.data.logs.recordings import Run
 from edgepc.data.logs.spec import usual_rate
@@ -46,7 +47,7 @@ def report_rates(runs: Sequence[Run], spec: WindowSpec) -> None:
         if rates and max(map(min, rates.values())) > _OTHER_RATE * min(map(max, rates.values())):
             findings[_describe(rates)].append(signal.name)
     for finding, names in findings.items():
-        _log.warning(
+        report_flattery(
             f"the rate of {listed(names)} gives the label away: {finding}. The model may learn the rate, "
             "and not the class. Log every class at one rate, or resample the logs."
         )
@@ -62,7 +63,7 @@ def report_presence(X: pd.DataFrame, labels: np.ndarray, spec: WindowSpec) -> No
         if shares.max() >= _ABSENT and shares.min() <= _PRESENT:
             findings[tuple(shares.index[shares >= _ABSENT])].append(signal.name)
     for classes, names in findings.items():
-        _log.warning(
+        report_flattery(
             f"the logs of {listed(classes)} lack {listed(names)}, which other classes have. That gives the "
             "label away, and says nothing about the missing classes once the sensor is on. "
             "Log it for every class, or leave it out with --ignore."

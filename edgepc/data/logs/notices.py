@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from edgepc.data.flattery import report_flattery
 from edgepc.data.logs.recordings import Log, Run, logs_of
 from edgepc.data.tables.training import TIME_OR_ID, counts_up, report_times_and_ids
 from edgepc_device.model.notes.windows import WindowSpec
@@ -48,13 +49,13 @@ def report_left_out(logs: Sequence[Log]) -> None:
 def report_suspects(runs: Sequence[Run], names: Sequence[str]) -> None:
     """Signals that are probably labels, places, counters, or several sensors in one column."""
     if labels := [repr(name) for name in names if _LABEL.search(name)]:
-        _log.warning(
+        report_flattery(
             f"learning from what looks like a label: {', '.join(labels)}. That flatters a test and fails on "
             f"the device. To leave it out, pass --ignore {','.join(labels)}."
         )
     report_times_and_ids([repr(name) for name in names if TIME_OR_ID.search(name) or _counts_up(runs, name)])
     if any(run.spans for run in runs) and (places := list(filter(_PLACE.search, names))):
-        _log.warning(
+        report_flattery(
             f"learning from what looks like a position: {listed(places)}. That tells where each class was "
             "recorded, and fails elsewhere. Leave it out with --ignore."
         )

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from edgepc.data.flattery import report_flattery
 from edgepc.data.tables.notation import MISSING_WORDS
 from edgepc.data.tables.reader import place_of
 from edgepc_device.model.circuit import Floats, Ints
@@ -118,7 +119,7 @@ def check_features(features: pd.DataFrame) -> None:
 
 def report_times_and_ids(suspects: list[str]) -> None:
     if suspects:
-        _log.warning(
+        report_flattery(
             f"learning from what looks like a time or an id: {', '.join(suspects)}. That flatters a test and "
             f"fails on new rows. To leave it out, pass --ignore {','.join(suspects)}."
         )

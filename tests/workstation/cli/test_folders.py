@@ -149,3 +149,14 @@ def test_inspect_says_that_a_log_has_no_signal(tmp_path):
     words = Topic("/chatter", "std_msgs/msg/String", np.arange(1.0, 4.0), {"data": ["a", "b", "c"]})
     said = edgepc("inspect", write_bag(tmp_path / "talk.bag", [words], "ros1")).out
     assert "nothing to train on" in said and "/chatter" in said and "Suspect" not in said
+
+
+def test_the_page_says_what_gives_the_label_away(folder, tmp_path):
+    for seed, ground in enumerate(["grass", "gravel"] * 2):
+        write_run(tmp_path / "logs", ground, seed)
+    for file in tmp_path.glob("logs/gravel/motor*"):
+        file.unlink()
+    flags = ["--label-from", "folder", "--window", 1, "-o", tmp_path / "m", "--report", tmp_path / "m.html"]
+    assert "the logs of 'gravel' lack" in edgepc("train", "--logs", tmp_path / "logs", *flags).err
+    assert "The logs of 'gravel' lack" in html.unescape((tmp_path / "m.html").read_text("utf-8"))
+    assert "label away" not in (folder / "training.html").read_text("utf-8")
