@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _log = logging.getLogger(__name__)
 
+_LARGE_RAM = 256 * 1024
 _C_FLAGS = ("prefix", "new_classes", "frozen", "steady")
 
 
@@ -105,6 +106,8 @@ def _print_budget(budget: Budget) -> None:
     print(f"flash  {budget.flash:>9,} bytes at most: {budget.data:,} of data, and the code for a Cortex-M4")
     if budget.slot:
         print(f"slots  {budget.slot:>9,} bytes of flash each, two of them, to save what is learned")
+    if budget.state > _LARGE_RAM:
+        _log.warning("few chips have so much RAM: for a smaller model, train with --ram, such as --ram 64k")
 
 
 _WRITERS = {"bundle": _write_bundle, "c": _write_c, "onnx": _write_onnx}

@@ -18,6 +18,7 @@ from edgepc.data.logs.run_list import LABEL, is_run_list
 from edgepc.data.logs.runs import plan_runs
 from edgepc.data.logs.selection import Selection, names_of
 from edgepc.report.rows import Rows
+from edgepc_device.model.circuit import Floats
 from edgepc_device.model.model import Model
 from edgepc_device.model.notes.source import Source
 from edgepc_device.model.notes.windows import WindowSpec
@@ -117,5 +118,11 @@ def _not_picked(spec: WindowSpec, patterns: Sequence[str], bundle: Path) -> list
 def _as_rows(windows: WindowTable, label: str | None) -> Rows:
     index = windows.X.index
     labels = None if windows.y is None else pd.Series(pd.Categorical(windows.y), index, name=label or LABEL)
-    times = index.get_level_values("t").to_numpy(np.float64)
-    return Rows(windows.X, labels, times, windows.groups, sensors=windows.sensors)
+    among = None
+    if whole := windows.sequence:
+        among = (Rows(whole.X, times=_times(whole.X)), whole.labelled)
+    return Rows(windows.X, labels, _times(windows.X), windows.groups, sensors=windows.sensors, among=among)
+
+
+def _times(windows: pd.DataFrame) -> Floats:
+    return windows.index.get_level_values("t").to_numpy(np.float64)

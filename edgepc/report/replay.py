@@ -32,9 +32,12 @@ def learn(learner: StoredLearner, rows: Rows, settings: StreamSettings) -> Itera
 
 def answer(learner: StoredLearner, rows: Rows, settings: StreamSettings) -> Answers:
     """Answer the rows in turn if the settings need time, and otherwise all at once."""
-    if settings.smooth or settings.watch:
-        return _answer_in_turn(learner, rows, settings)
-    return answer_rows(Runtime(learner), rows)
+    if not (settings.smooth or settings.watch):
+        return answer_rows(Runtime(learner), rows)
+    if rows.among:
+        all_windows, places = rows.among
+        return _answer_in_turn(learner, all_windows, settings).subset(places)
+    return _answer_in_turn(learner, rows, settings)
 
 
 def _answer_in_turn(learner: StoredLearner, rows: Rows, settings: StreamSettings) -> Answers:

@@ -30,6 +30,7 @@ class Rows:
     groups: Ints | None = None  # rows that are alike by their origin, such as the runs of one person
     kept: pd.DataFrame = field(default_factory=pd.DataFrame)  # the columns that `predict` copies
     sensors: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the signals of each file or topic
+    among: tuple[Rows, Ints] | None = None  # all windows of the runs, and the places of these among them
 
     def __len__(self) -> int:
         return len(self.features)

@@ -43,6 +43,11 @@ class Watched:
     causes: Sequence[Sequence[str]]  # the features that the alarm names
     stuck: Sequence[Sequence[str]]  # the signals that were taken as missing, because they stuck at one value
 
+    def subset(self, rows: Ints) -> Watched:
+        causes = [self.causes[row] for row in rows]
+        stuck = [self.stuck[row] for row in rows]
+        return Watched(self.alarm[rows], self.sure[rows], causes, stuck)
+
 
 @dataclass(frozen=True, eq=False)
 class Answers:
@@ -51,6 +56,10 @@ class Answers:
     log_likelihoods: Floats
     proba: Floats  # (rows, classes); a density has no classes
     watched: Watched | None = None
+
+    def subset(self, rows: Ints) -> Answers:
+        watched = self.watched.subset(rows) if self.watched else None
+        return Answers(self.log_likelihoods[rows], self.proba[rows], watched)
 
 
 def answer_rows(runtime: Runtime, rows: Rows) -> Answers:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
@@ -28,6 +29,16 @@ _PLAIN = Dialect()
 
 File = str | PathLike[str]
 
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class WholeSequence:
+    """All windows, those without a label too, since a robot answers every one."""
+
+    X: pd.DataFrame
+    labelled: Ints  # the places of those that have a label
+
 
 @dataclass(frozen=True, eq=False)
 class WindowTable:
@@ -39,6 +50,7 @@ class WindowTable:
     spec: WindowSpec
     sensors: dict[str, list[str]] = field(default_factory=dict)  # the signals of each topic or kind of file
     files: tuple[Path, ...] = ()  # the logs that were read
+    sequence: WholeSequence | None = None  # for a bundle, if some windows have no label
 
 
 def read_logs(
@@ -199,6 +211,13 @@ def _fit(runs: Sequence[Run], seconds: float, hop: float | None) -> WindowSpec:
 
 def _table(runs: Sequence[Run], spec: WindowSpec, training: bool) -> WindowTable:
     X, labels = labelled_windows(runs, spec, training)
+    sequence = None
+    if labels is not None and pd.isna(labels).any():
+        labelled = np.flatnonzero(pd.notna(labels))
+        _log.warning(f"left out {len(X) - len(labelled)} of {len(X)} windows, which no label covers")
+        sequence = None if training else WholeSequence(X, labelled)
+        X = X.iloc[labelled]
+        labels = labels[labelled]
     notices.report_mostly_missing(runs, spec, X)
     if training and labels is not None:
         giveaways.report_presence(X, labels, spec)
@@ -211,5 +230,5 @@ def _table(runs: Sequence[Run], spec: WindowSpec, training: bool) -> WindowTable
         sensors[sensor].append(signal.name)
     files = tuple(log.path for log in logs_of(runs))
     return WindowTable(
-        X[keep], None if labels is None else labels[keep], groups[keep], spec, dict(sensors), files
+        X[keep], None if labels is None else labels[keep], groups[keep], spec, dict(sensors), files, sequence
     )

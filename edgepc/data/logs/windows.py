@@ -30,7 +30,7 @@ _Loss = tuple[list[Span], str]  # labelled times that give no window, and what t
 def labelled_windows(
     runs: Sequence[Run], spec: WindowSpec, training: bool
 ) -> tuple[pd.DataFrame, np.ndarray | None]:
-    """The features and the labels. If there are labels, a window that none covers is left out."""
+    """The features and, if the runs have any, the labels. A window that none covers has None."""
     cuts = []
     labels: list[str | None] = []
     losses: list[_Loss] = []
@@ -51,10 +51,7 @@ def labelled_windows(
     X = pd.DataFrame(np.vstack([cut.rows for cut in cuts]), index, spec.features)
     if not any(run.spans for run in runs):
         return X, None
-    keep = np.array([label is not None for label in labels])
-    if not keep.all():
-        _log.warning(f"left out {(~keep).sum()} of {len(keep)} windows, which no label covers")
-    return X[keep], np.array(labels, dtype=object)[keep]
+    return X, np.array(labels, dtype=object)
 
 
 def _covering(run: Run, cut: Cut) -> tuple[Ints, list[Span]]:

@@ -54,3 +54,11 @@ def test_logs_and_tables_are_not_mixed_up():
     assert "one table" in refusal("train", "--logs", "imu0.csv", "imu1.csv", "--window", "1", "-o", "new")
     edgepc("train", save(garden(0), "table.csv"), "--label", "ground", "-o", "tabular")
     assert "trained on a table" in refusal("predict", "tabular", "--logs", "test.csv")
+
+
+def test_evaluate_plays_the_windows_that_no_label_covers_too(folder):
+    """Sand raises the alarm long before the only labelled seconds."""
+    lines = ["run,file,label,from,to", "r6,imu6.csv,grass,15,18", "r6,motor6.csv,,,"]
+    (folder / "partly.csv").write_text("\n".join(lines) + "\n")
+    scores = json.loads(edgepc("evaluate", "mower", "--logs", "partly.csv", "--watch", "--json").out)
+    assert scores["alarm_rows"] == scores["rows"] == 3
