@@ -112,7 +112,10 @@ class Engine:
 
     def assess_row(self, row: Floats) -> list[float]:
         """For a matrix of one row: the probability of each class, and then log p(x)."""
-        return self._run(row, self._classes + 1, PROBA | LOG_PROB).tolist()[0]
+        out = _empty((1, self._classes + 1))
+        if not self._predict(self.memory, row, out, PROBA | LOG_PROB):
+            self.refuse(row)
+        return out.tolist()[0]
 
     def unit_values(self, rows: Floats) -> Floats:
         """(rows, units): the log-values in the last branch, without the Jacobian or binomial coefficients."""
