@@ -5,12 +5,13 @@ from __future__ import annotations
 import numbers
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from sklearn.utils.validation import column_or_1d
+from typing_extensions import Self
 
 from edgepc.estimators.base import CircuitEstimator
 from edgepc.pipeline import train

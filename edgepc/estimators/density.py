@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any, Self
+from typing import Any
 
 from sklearn.base import DensityMixin
+from typing_extensions import Self
 
 from edgepc.estimators.base import CircuitEstimator
 

@@ -10,6 +10,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
 from examples.benchmarks.microcontroller import contest, host
 from examples.benchmarks.microcontroller.case import Case
 from examples.benchmarks.shift_sets import SETS, read_episodes
@@ -27,6 +29,7 @@ def main() -> None:
     arguments = parser.parse_args()
     if missing := [program for program in PROGRAMS if not shutil.which(program)]:
         raise SystemExit(f"this benchmark needs {' and '.join(missing)}: see examples/firmware/Makefile")
+    np.seterr(all="warn", under="ignore")  # Importing emlearn has made every underflow an error.
     with tempfile.TemporaryDirectory() as folder:
         cases = {}
         for name in ["terrain"] if arguments.quick else SETS:
