@@ -100,6 +100,17 @@ class _PlainCompiler(compiler.CompilerBase):
 class _Unlinked(JITCodeLibrary):
     """One function's LLVM code, neither optimised nor joined to that of its callees."""
 
+    def __init__(self, codegen: Any, name: str, inlined: bool) -> None:
+        super().__init__(codegen, name)
+        self._inlined = inlined
+
+    def add_ir_module(self, module: Any) -> None:
+        # Once the module is parsed, llvmlite 0.44 would put the attribute on the return value.
+        if self._inlined:
+            own_function, *_ = module.functions
+            own_function.attributes.add("alwaysinline")
+        super().add_ir_module(module)
+
     def _optimize_functions(self, module: Any) -> None:
         pass
 
@@ -150,10 +161,7 @@ def _translate(function: Callable[..., Any], arguments: tuple[Any, ...], inlined
     flags.fastmath = FastMathOptions(FAST_MATH)
     typing = registry.cpu_target.typing_context
     target = registry.cpu_target.target_context
-    library = _Unlinked(target.codegen(), function.__qualname__)
-    translated = compiler.compile_extra(
+    library = _Unlinked(target.codegen(), function.__qualname__, inlined)
+    return compiler.compile_extra(
         typing, target, function, arguments, None, flags, {}, library, _PlainCompiler
     )
-    if inlined:
-        library.get_function(translated.fndesc.mangled_name).add_function_attribute("alwaysinline")
-    return translated
