@@ -172,7 +172,11 @@ def _pulled_by_class(scatters: Floats, counts: Floats, labels: Ints, spread: Flo
 
 
 def _expected_moments(component: Component, mean: Floats, scale: Floats) -> tuple[Floats, Floats]:
-    """The sums and sums of products of some rows, in expectation over their missing values."""
+    """The sums and sums of products of some rows, in expectation over their missing values.
+
+    The kernel that learns on a device conditions a Gaussian too. It is not used here, because compiling it
+    was measured at half the time of a whole first training.
+    """
     values, weights, _ = component
     missing = np.isnan(values)
     uncertainty = np.zeros(scale.size)
