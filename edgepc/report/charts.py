@@ -63,7 +63,8 @@ def accuracy_losses(losses: Mapping[str, float], wide: bool = False) -> Picture:
     with canvas(FULL_WIDTH if wide else HALF_WIDTH, 0.8 + 0.26 * len(sensors)) as figure:
         axes = figure.subplots()
         bars = axes.barh(range(len(sensors)), points, 0.7, color=colours)
-        axes.bar_label(bars, fmt="{:z.1f}", padding=3)
+        labels = [f"{round(lost, 1) or 0:.1f}" for lost in points]  # never "-0.0"
+        axes.bar_label(bars, labels, padding=3)
         axes.set_yticks(range(len(sensors)), sensors)
         axes.axvline(0, color=GREY, linewidth=1)
         axes.set(xlabel="points of accuracy lost", ylim=(len(sensors) - 0.4, -0.6))

@@ -37,7 +37,8 @@ def modules(path):
 
 
 def imports(package):
-    return {name.partition(".")[0] for name in modules(ROOT / package)} - sys.stdlib_module_names
+    standard = {*sys.stdlib_module_names, "tomllib"}  # which Python 3.10 lacks
+    return {name.partition(".")[0] for name in modules(ROOT / package)} - standard
 
 
 def run(*command, **options):
@@ -104,8 +105,9 @@ def test_the_device_wheel_runs_the_agent_with_three_dependencies(bundle, tmp_pat
     wheel = build_wheel(ROOT / "device", tmp_path)
     home = tmp_path / "environment"
     venv.create(home, symlinks=True)
-    site = Path(sysconfig.get_path("purelib", "venv", {"base": home}))
-    for name in ("numpy", "numba", "llvmlite", "safetensors"):
+    site = Path(sysconfig.get_path("purelib", "posix_prefix", {"base": home}))
+    backports = ["tomli"] if sys.version_info < (3, 11) else []
+    for name in ("numpy", "numba", "llvmlite", "safetensors", *backports):
         for path in Path(__import__(name).__file__).parent.parent.glob(f"{name}*"):
             (site / path.name).symlink_to(path)
     run(sys.executable, "-m", "pip", "--python", home / "bin/python", "install", "--no-index", wheel)

@@ -43,6 +43,8 @@ def mixed_table(rows=400, seed=0):
 
 @parametrize_with_checks([CircuitClassifier(), CircuitDensity()])
 def test_scikit_learn_conventions(estimator, check):
+    if check.func.__name__ == "check_sample_weight_equivalence_on_sparse_data":
+        pytest.skip("scikit-learn 1.6 runs this on estimators whose tags decline sparse input")
     check(estimator)
 
 

@@ -11,6 +11,8 @@ from edgepc_device.model.model import Model
 
 BRANCH_WEIGHTS = "branch_log_weights"  # the graph's (branches, classes, 1) initialiser
 NO_WEIGHT = -1e38  # stands for -inf there, which log-sum-exp mishandles
+# In ONNX Runtime 1.19 to 1.25, this turns the graph of a format 1 bundle into one that cannot run.
+_FAULTY_OPTIMISER = "MatmulTransposeFusion"
 
 
 class OnnxFactory:
@@ -30,7 +32,9 @@ class OnnxFactory:
             weights[0] = 0
             self._weights = onnxruntime.OrtValue.ortvalue_from_numpy(weights)  # must outlive the session
             options.add_initializer(BRANCH_WEIGHTS, self._weights)
-        self._session = onnxruntime.InferenceSession(graph, options, ["CPUExecutionProvider"])
+        self._session = onnxruntime.InferenceSession(
+            graph, options, ["CPUExecutionProvider"], disabled_optimizers=[_FAULTY_OPTIMISER]
+        )
 
     def __call__(self, rows: Floats) -> Floats:
         self._model.schema.check(rows)

@@ -40,7 +40,9 @@ class Builder:
         self, operator: str, inputs: Sequence[str], outputs: list[str], **attributes: Any
     ) -> list[str]:
         """A node with several outputs."""
-        self.nodes.append(helper.make_node(operator, inputs, outputs, **attributes))
+        # ONNX Runtime 1.19 names a fused node after its parts, and refuses two of one name.
+        name = f"{outputs[0]}_node"
+        self.nodes.append(helper.make_node(operator, inputs, outputs, name, **attributes))
         return outputs
 
     def name(self, stem: str) -> str:
