@@ -7,6 +7,8 @@ to load inside `run`, so that `--help` is quick.
 from __future__ import annotations
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import signal
@@ -33,6 +35,7 @@ Run `edgepc COMMAND --help` for a command's options."""
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    atexit.register(gc.freeze)  # Or Python would spend half a second on the libraries' garbage as it exits.
     arguments = _parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")

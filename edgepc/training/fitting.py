@@ -138,7 +138,8 @@ class HeldOut:
         row_parts: list[Ints] = [np.zeros(0, np.intp)]
         answer_parts = [np.zeros((0, data.class_count))]
         for trial in trials:
-            engine = Engine(Model.trained(data.schema, Vocabulary(()), trial.circuit))
+            model = Model.trained(data.schema, Vocabulary(()), trial.circuit)
+            engine = Engine(model, expected_rows=len(data.rows))
             values = data.rows[trial.held_out].astype(np.float64, order="C")
             row_parts.append(trial.held_out)
             answer_parts.append(engine.log_joint(values))
