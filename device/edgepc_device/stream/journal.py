@@ -20,6 +20,8 @@ from edgepc_device.stream.results import Undone
 MOST_CHAPTERS = 8  # More make an undo quicker, and each holds a copy of what was learned.
 MOST_BYTES = 16 << 20  # of those copies together, so that a large model gets fewer
 
+_TOO_OLD = "those rows were learned too long ago to be corrected: reset their class"
+
 
 @dataclass(slots=True, eq=False)
 class Lesson:
@@ -88,10 +90,14 @@ class Journal:
     def give(self, lesson: Lesson) -> None:
         """Have the learner learn a lesson. Rows that earlier lessons hold are first taken out of those."""
         chapter = self._open_chapter()
-        lesson.corrects = {e: e.lesson for e in lesson.entries if isinstance(e.lesson, Lesson)}
-        if any(earlier.chapter is None for earlier in lesson.corrects.values()):
-            raise ValueError("those rows were learned too long ago to be corrected: reset their class")
-        self._assign(dict.fromkeys(lesson.entries, lesson))
+        for entry in lesson.entries:
+            if isinstance(entry.lesson, Lesson):
+                if entry.lesson.chapter is None:
+                    raise ValueError(_TOO_OLD)
+                lesson.corrects[entry] = entry.lesson
+        for entry in lesson.entries:
+            entry.lesson = lesson
+            entry.label = lesson.label
         try:
             if lesson.corrects:
                 self._replay(since=list(lesson.corrects.values()))
@@ -139,15 +145,13 @@ class Journal:
             lesson.entries = []  # Rows that have left the history can now leave the memory.
             lesson.corrects = {}
 
-    def _release(self, lesson: Lesson) -> None:
-        """Give a lesson's rows back to the lessons that it corrected, or to none."""
-        self._assign({entry: lesson.corrects.get(entry) for entry in lesson.entries})
-
     @staticmethod
-    def _assign(owners: dict[Entry, Lesson | None]) -> None:
-        for entry, lesson in owners.items():
-            entry.lesson = lesson
-            entry.label = lesson.label if lesson else None
+    def _release(lesson: Lesson) -> None:
+        """Give a lesson's rows back to the lessons that it corrected, or to none."""
+        for entry in lesson.entries:
+            earlier = lesson.corrects.get(entry)
+            entry.lesson = earlier
+            entry.label = earlier.label if earlier else None
 
     def _replay(self, since: list[Lesson]) -> None:
         """Learn everything again, from before the oldest of some lessons."""

@@ -10,7 +10,6 @@ from edgepc_device.inference.kernels.descent import descend, pass_on
 from edgepc_device.inference.kernels.flow import add_to_leaf
 from edgepc_device.inference.kernels.jit import inline, inner, kernel
 from edgepc_device.inference.kernels.layout import (
-    ANSWERS,
     EINSUM,
     LABELS,
     MEMORY,
@@ -24,7 +23,7 @@ from edgepc_device.inference.kernels.layout import (
     last_branch,
     stats_of,
 )
-from edgepc_device.inference.kernels.predict import are_valid, copy_proba, evaluate_for_learning
+from edgepc_device.inference.kernels.predict import are_valid, evaluate_for_learning
 from edgepc_device.inference.kernels.read import drop_glitches
 from edgepc_device.inference.kernels.simd import LANES, Pointer, Vector, at, load, row_of, splat, total
 from edgepc_device.inference.kernels.trust import score_row
@@ -184,12 +183,9 @@ def _add_by_centroid(memory: Memory, block: Block, unit: int, flow: float, route
             pass_on(memory, block, unit, edge, 1.0)
 
 
-@kernel(types.boolean(MEMORY, ROUTES, ROWS, LABELS, ANSWERS), allocates=False)
-def learn(memory: Memory, routes: Routes, rows: Any, labels: Any, out: Any) -> bool:
-    """Score each row, then add it to the working copy. If one is invalid, learn none and return False.
-
-    `out` is as in `Engine.learn`.
-    """
+@kernel(types.boolean(MEMORY, ROUTES, ROWS, LABELS), allocates=False)
+def learn(memory: Memory, routes: Routes, rows: Any, labels: Any) -> bool:
+    """Score each row, then add it to the working copy. If one is invalid, learn none and return False."""
     local = last_branch(memory)
     if not are_valid(memory, row_of(rows, 1), rows.shape[0] - 1):  # The first is checked in passing.
         return False
@@ -197,8 +193,6 @@ def learn(memory: Memory, routes: Routes, rows: Any, labels: Any, out: Any) -> b
         if not evaluate_for_learning(memory, row_of(rows, index)):
             return False
         score_row(memory, labels[index], 1.0)
-        if out.size:
-            copy_proba(memory, row_of(out, index))
         drop_glitches(memory, local.transform)
         memory.flows[local.roots[labels[index]]] = 1
         descend(memory, local, 1.0, _add_by_centroid, routes)

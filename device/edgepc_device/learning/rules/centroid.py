@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from edgepc_device.inference.engine import NO_ANSWERS
 from edgepc_device.learning.kernels import centroid
 from edgepc_device.learning.kernels.routes import can_route, routes_of
 from edgepc_device.learning.rules.base import Labels, Rule
@@ -30,14 +30,21 @@ class Centroid(Rule):
                 "the rule 'centroid' needs centroids, and this model kept none: use the rule 'flow', or "
                 "train with reanchor, or with init cluster, einsum_cluster or region"
             )
-        self._routes = routes_of(self.circuit)
+        self._follow_engine()
 
     def rebuild(self, model: Model) -> None:
         super().rebuild(model)
+        self._follow_engine()
+
+    def _follow_engine(self) -> None:
         self._routes = routes_of(self.circuit)
+        self._learn: Any = None  # compiled for the first row that is learned
 
     def learn(self, rows: Floats, labels: Labels, worth: float) -> None:
-        if not centroid.learn(self.engine.memory, self._routes, rows, labels, NO_ANSWERS):
+        memory = self.engine.memory
+        if self._learn is None:
+            self._learn = centroid.learn.unchecked_for(memory.type)
+        if not self._learn(memory, self._routes, rows, labels):
             self.engine.refuse(rows)
 
     @classmethod
