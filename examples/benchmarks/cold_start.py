@@ -17,7 +17,7 @@ from examples.benchmarks.agents import AGENT, as_lines, terrain_messages
 from examples.benchmarks.revisions import THIS_CHECKOUT, add_revision_option, checked_out, environment_for
 from examples.tables import markdown
 
-ROUNDS = 3
+ROUNDS = 5
 
 
 class Cost(NamedTuple):

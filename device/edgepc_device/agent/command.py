@@ -13,6 +13,7 @@ The state is saved periodically, at the end of the input, and on SIGTERM.
 from __future__ import annotations
 
 import argparse
+import gc
 import logging
 import os
 import sys
@@ -198,6 +199,9 @@ def _run(config: Config) -> int:
         raise ValueError(f"standard {closed} is closed: connect a pipe or a file to it, or configure MQTT")
     session = open_session(config, lock=True)
     log.info("%s%s", session.describe(), "" if config.state else "; without --state, nothing will be saved")
+    # Python's search for garbage would go through all of numba's objects, and stop the agent for 0.1 s.
+    gc.collect()
+    gc.freeze()
     with stop_signal() as stop:
         try:
             serve(_transport(session, config, stop), session.stream.saver, stop)

@@ -15,33 +15,33 @@ from examples.benchmarks.timing import duration
 from examples.tables import markdown
 
 WORKER = Path(__file__).with_name("worker.py")
+ROUNDS = 15
 
 
 class Item(NamedTuple):
     title: str
     request: str  # a method of the worker, and its arguments
-    rounds: int
 
 
 MIXTURE = [
-    Item("one row", "row mixture", 25),
-    Item("1,000 rows", "batch mixture", 25),
-    Item("learn a row, `flow`", "learn mixture flow", 7),
-    Item("learn a row, `centroid`", "learn mixture centroid", 7),
-    Item("the agent answers a row", "agent x", 3),
-    Item("the agent answers and learns a row", "agent x,label", 3),
-    Item("train", "train mixture", 3),
+    Item("one row", "row mixture"),
+    Item("1,000 rows", "batch mixture"),
+    Item("learn a row, `flow`", "learn mixture flow"),
+    Item("learn a row, `centroid`", "learn mixture centroid"),
+    Item("the agent answers a row", "agent x"),
+    Item("the agent answers and learns a row", "agent x,label"),
+    Item("train", "train mixture"),
 ]
 OTHERS = [
-    Item("LearnSPN: one row", "row learnspn", 15),
-    Item("LearnSPN: 1,000 rows", "batch learnspn", 15),
-    Item("LearnSPN: learn a row, `grow`", "learn learnspn grow", 3),
-    Item("LearnSPN: train", "train learnspn", 3),
-    Item("RAT: one row", "row rat", 15),
-    Item("RAT: 1,000 rows", "batch rat", 15),
-    Item("RAT: learn a row, `flow`", "learn rat flow", 3),
-    Item("RAT: learn a row, `centroid`", "learn rat centroid", 3),
-    Item("RAT: train", "train rat", 3),
+    Item("LearnSPN: one row", "row learnspn"),
+    Item("LearnSPN: 1,000 rows", "batch learnspn"),
+    Item("LearnSPN: learn a row, `grow`", "learn learnspn grow"),
+    Item("LearnSPN: train", "train learnspn"),
+    Item("RAT: one row", "row rat"),
+    Item("RAT: 1,000 rows", "batch rat"),
+    Item("RAT: learn a row, `flow`", "learn rat flow"),
+    Item("RAT: learn a row, `centroid`", "learn rat centroid"),
+    Item("RAT: train", "train rat"),
 ]
 
 
@@ -67,7 +67,7 @@ def ask(worker: subprocess.Popen[str], request: str) -> float:
 
 def compare(workers: list[subprocess.Popen[str]], item: Item) -> dict[str, object]:
     """The workers take turns. Their first round compiles, and does not count."""
-    rounds = [[ask(worker, item.request) for worker in workers] for _ in range(1 + item.rounds)]
+    rounds = [[ask(worker, item.request) for worker in workers] for _ in range(1 + ROUNDS)]
     now, earlier = np.array(rounds[1:]).T
     low, middle, high = np.quantile(earlier / now, [0.25, 0.5, 0.75])
     return {
