@@ -106,6 +106,13 @@ def test_every_mark_in_the_docs_names_a_script_that_takes_quick(page):
         assert "--quick" in script.read_text("utf-8"), line
 
 
+def test_every_mark_in_the_docs_has_its_table():
+    for file in ROOT.glob("docs/**/*.md"):
+        assert not re.findall(r"^<!-- table.*\n(?!(?:\|.*\n){3})", file.read_text("utf-8"), re.MULTILINE), (
+            file
+        )
+
+
 def test_make_passes_its_options_on():
     command = ["make", "--dry-run", "bench", "QUICK=1", "ONLY=speed shift", "DATA=my sets"]
     recipe = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
