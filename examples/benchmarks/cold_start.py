@@ -71,7 +71,7 @@ def main() -> None:
     with checked_out(arguments.against) as earlier:
         for _ in range(1 if arguments.quick else ROUNDS):
             rounds.append([first_minute(checkout, data) for checkout in (THIS_CHECKOUT, earlier)])
-    these, others = np.min(rounds, axis=0)  # Other tenants of the machine can only add time.
+    these, others = np.median(rounds, axis=0)
     table = []
     for index, work in enumerate(["the first `train`", "the agent's first answer"]):
         this = Cost(*these[index])
